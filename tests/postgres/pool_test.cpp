@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "postgres/server.hpp"
+#include "support/processes.hpp"
 
 namespace lend::test::postgres_rules {
 
@@ -223,8 +224,6 @@ TEST_CASE("a PostgreSQL pool serves plain threads and a home that does no I/O") 
                 std::jthread([&] { right += pool.with(double_it).wait().value() == 42 ? 1 : 0; });
         threads.clear();
         CHECK(right == 4);
-        // The second open may still be inside OpenSSL, which frees its state at exit.
-        CHECK(pool.drain().wait());
     }
     HostExecutor home([] {});
     const auto pool = pg::pool(server.conninfo, {.home = &home});
@@ -232,6 +231,18 @@ TEST_CASE("a PostgreSQL pool serves plain threads and a home that does no I/O") 
     const Ticket ticket =
         home.start(pool.with(double_it), [&](const auto& got) { answer = got.value(); });
     CHECK(eventually([&] { return home.turn(), answer == 42; }));
+}
+
+TEST_CASE("a program may end while it is connecting to PostgreSQL") {
+    const Server server;
+    const auto ending = [&](const char* way) {
+        return ending_of({LEND_TEST_POSTGRES_EXITING, way, server.conninfo});
+    };
+    for (int round = 0; round < 5; ++round)
+        CHECK(ending("opening") == "connected, exited with code 0");
+    CHECK(ending("destructor") == "connected, exited with code 0");
+    CHECK(ending("thread") == "the program is exiting, exited with code 0");
+    CHECK(ending("kerberos") == "the program is exiting, exited with code 0");
 }
 
 /// Reads that go to any server, and move to another if theirs fails or is silent.

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "support/threads.hpp"
 
@@ -39,6 +40,13 @@ inline std::string text_of(const Result<std::string>& reply) {
 /// Calls from a plain thread.
 inline std::string ask(Process& process, const std::string& line) {
     return text_of(run(process.call(line).within(patience)));
+}
+
+/// Runs a program, and gives the first line that it prints and how it ends.
+inline std::string ending_of(std::vector<std::string> argv) {
+    Process process = spawn({.argv = std::move(argv), .grace = patience}).value();
+    const std::string line = text_of(run(process.read_line().within(patience)));
+    return line + ", " + run(process.stop()).message();
 }
 
 /// The kernel's letter for a process, such as 'Z' for a zombie; 0 if there is no such process.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "support/certificates.hpp"
+#include "support/processes.hpp"
 #include "support/redis.hpp"
 #include "support/tls_server.hpp"
 
@@ -90,6 +91,13 @@ TEST_CASE("session tickets do not make idle TLS connections unclean") {
         const auto reply = co_await echo(next, "again");
         CHECK(reply.value() == "again");
     });
+}
+
+TEST_CASE("a global pool still has TLS when it closes at exit") {
+    Authority authority;
+    const Redis redis = run(redis_with(authority.issue(here)));
+    CHECK(ending_of({LEND_TEST_TLS_EXITING, authority.file(), std::to_string(redis.port())}) ==
+          "connected, exited with code 0");
 }
 
 TEST_CASE("a certificate that will not do is refused by name") {

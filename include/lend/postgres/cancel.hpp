@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <lend/postgres/set_up.hpp>
 #include <lend/postgres/waits.hpp>
 #include <lend/sync/permits.hpp>
 #include <lend/task/signal.hpp>
@@ -25,7 +26,9 @@ public:
             const Until until = state == PGRES_POLLING_READING ? Until::readable : Until::writable;
             const auto ready = co_await await_socket(PQcancelSocket(request.get()), until);
             if (!ready) co_return;
-            state = co_await off_the_loop(poll);
+            const auto polled = co_await off_the_loop(poll);
+            if (!polled) co_return;
+            state = *polled;
         }
     }
 #else

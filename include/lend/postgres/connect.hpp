@@ -7,6 +7,7 @@
 #include <lend/io/lookup.hpp>
 #include <lend/io/staggered.hpp>
 #include <lend/postgres/conninfo.hpp>
+#include <lend/postgres/set_up.hpp>
 #include <lend/postgres/waits.hpp>
 #include <lend/task/time_left.hpp>
 #include <optional>
@@ -46,7 +47,9 @@ using Connected = pg::Result<Owned<PGconn>>;
 
 inline Task<Connected> connect_to_address(Conninfo target) {
     const auto start = [&target] { return target.start(); };
-    Owned<PGconn> connection = co_await off_the_loop(start);
+    Connected started = co_await off_the_loop(start);
+    if (!started) co_return started;
+    Owned<PGconn> connection = std::move(*started);
     PQsetErrorVerbosity(connection.get(), PQERRORS_VERBOSE);
     const auto poll = [&connection] { return PQconnectPoll(connection.get()); };
     auto state =
@@ -57,7 +60,9 @@ inline Task<Connected> connect_to_address(Conninfo target) {
         const Until until = state == PGRES_POLLING_READING ? Until::readable : Until::writable;
         const auto ready = co_await await_socket(PQsocket(connection.get()), until);
         if (!ready) co_return fail(Errors::with_state("08001", ready.error().message()));
-        state = co_await off_the_loop(poll);
+        const auto polled = co_await off_the_loop(poll);
+        if (!polled) co_return fail(polled.error());
+        state = *polled;
     }
     PQsetErrorVerbosity(connection.get(), PQERRORS_DEFAULT);
     if (PQsetnonblocking(connection.get(), 1) != 0)
@@ -157,10 +162,11 @@ inline Task<Connected> connect(std::string text) {
     const auto given = Conninfo::parse(text);
     if (!given) co_return fail(given.error());
     const auto complete = [&given] { return given->completed(); };
-    const Conninfo conninfo = co_await off_the_loop(complete);
-    auto targets = hosts_of(conninfo);
+    const pg::Result<Conninfo> conninfo = co_await off_the_loop(complete);
+    if (!conninfo) co_return fail(conninfo.error());
+    auto targets = hosts_of(*conninfo);
     if (!targets) co_return fail(targets.error());
-    if (conninfo["target_session_attrs"] == "prefer-standby") {
+    if ((*conninfo)["target_session_attrs"] == "prefer-standby") {
         const std::vector<Conninfo> any = *targets;
         for (Conninfo& target : *targets) target.set("target_session_attrs", "standby");
         for (const Conninfo& target : any)

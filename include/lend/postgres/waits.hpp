@@ -3,7 +3,6 @@
 #include <lend/io/readiness.hpp>
 #include <lend/postgres/error.hpp>
 #include <lend/scheduler/background.hpp>
-#include <lend/scheduler/helper_threads.hpp>
 #include <lend/task/all.hpp>
 #include <lend/task/on.hpp>
 #include <utility>
@@ -30,17 +29,6 @@ inline Task<Result<void>> await_socket(int fd, Until until, Duration limit = for
     auto ready = until == Until::readable ? readable(fd) : writable(fd);
     if (limit == forever) co_return co_await ready;
     co_return co_await ready.within(limit);
-}
-
-/// For libpq's steps that read files or hash a password. They never wait for a server.
-struct SetUpThreads : HelperThreads {
-    static constexpr const char* singleton_name = "lend-postgres";
-    SetUpThreads() noexcept : HelperThreads(singleton_name, 8) {}
-};
-
-template <std::invocable F>
-Task<std::invoke_result_t<const F&>> off_the_loop(const F& f) {
-    return call_on(process_wide<SetUpThreads>(), f);
 }
 
 }  // namespace lend::detail::pq

@@ -6,6 +6,7 @@
 #include <lend/base/always_shared.hpp>
 #include <lend/base/result.hpp>
 #include <lend/base/validate.hpp>
+#include <lend/io/openssl_at_exit.hpp>
 #include <lend/tls/error.hpp>
 #include <lend/tls/session_cache.hpp>
 #include <memory>

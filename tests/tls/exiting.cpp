@@ -1,0 +1,31 @@
+// A program whose global pool says goodbye over TLS after `main`: exiting AUTHORITY PORT.
+
+#include <lend/pool.hpp>
+#include <lend/tls.hpp>
+
+#include <cstdio>
+#include <optional>
+#include <string>
+
+namespace {
+
+using TlsPool = lend::Pool<lend::TlsSocket>;
+
+/// Older than the first use of OpenSSL, and so destroyed after any handler that this registers.
+std::optional<TlsPool> pool;
+
+/// As a client that ends a session over a second connection.
+lend::Task<> say_goodbye(int port, lend::TlsContext context) {
+    auto second = co_await lend::connect_tls("127.0.0.1", port, context);
+    std::puts(second ? "connected" : second.error().message().c_str());
+}
+
+}  // namespace
+
+int main(int, char** arguments) {
+    const lend::TlsContext context({.ca_file = arguments[1]});
+    const int port = std::stoi(arguments[2]);
+    pool = TlsPool::of({}, {.open = [=] { return lend::connect_tls("127.0.0.1", port, context); },
+                            .close = [=](lend::TlsSocket&) { return say_goodbye(port, context); }});
+    pool->acquire().wait().value().give_back();
+}
