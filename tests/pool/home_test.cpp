@@ -81,6 +81,88 @@ TEST_CASE("a global pool runs its closes at exit") {
     });
     CHECK(exit.code == 0);
 }
+
+/// A global pool whose hooks all need a home. `at_exit` runs after the background thread has
+/// stopped, and says whether all is well.
+struct Exiting {
+    static inline std::atomic<int> closes = 0;
+    static inline std::atomic<bool> passes_reset = true;
+    static inline std::optional<Pool<int>> pool;
+    static inline std::optional<Lease<int>> lease;
+
+    static Exit with(bool (*at_exit)()) {
+        return in_child([=] {
+            static const auto verdict = at_exit;
+            std::atexit([] { ::_exit(verdict() ? 0 : 1); });
+            pool = Pool<int>::of({.check_after = 0s},
+                                 {.open = [] { return value_now(0); },
+                                  .check = [](int&) { return value_now(true); },
+                                  .reset = [](int&) { return reset(); },
+                                  .close = [](int&) { return after(1ms, [] { ++closes; }); }});
+            lease = pool->acquire().wait().value();
+            std::exit(2);
+            return false;
+        });
+    }
+
+    static Task<bool> reset() {
+        co_await sleep(20ms);
+        co_return passes_reset;
+    }
+};
+
+TEST_CASE("a destructor may use a global pool after the background thread has stopped") {
+    const Exit exit = Exiting::with([] {
+        Exiting::lease->give_back();
+        const auto use = [](int&) {};
+        const bool is_reused = Exiting::pool->with(use).wait() && Exiting::pool->with(use).wait();
+        return is_reused && Exiting::pool->drain().wait() &&
+               Exiting::closes == static_cast<int>(Exiting::pool->stats().opened);
+    });
+    CAPTURE(exit.errors);
+    CHECK(exit.code == 0);
+}
+
+TEST_CASE("a resource that is given back during exit and fails its reset is still closed") {
+    const Exit exit = Exiting::with([] {
+        Exiting::passes_reset = false;
+        Exiting::lease->give_back();
+        return eventually([] { return Exiting::closes == 1; });
+    });
+    CHECK(exit.code == 0);
+}
+
+TEST_CASE("no spare is opened for a lease that ends during exit") {
+    const Exit exit = in_child([] {
+        static std::atomic<int> opens = 0;
+        static std::optional<Lease<int>> lease;
+        std::atexit([] {
+            lease.reset();
+            std::this_thread::sleep_for(50ms);
+            ::_exit(opens);
+        });
+        const auto pool = Pool<int>::of({.maximum = 1, .min_idle = 1},
+                                        {.open = [] { return value_now(++opens); }});
+        lease = pool.acquire().wait().value();
+        std::exit(0);
+        return false;
+    });
+    CHECK(exit.code == 1);
+}
+
+TEST_CASE("another thread that needs an open during exit gets an error and no exception") {
+    const Exit exit = Exiting::with([] {
+        bool is_refused = false;
+        std::thread([&is_refused] {
+            const auto lease = Exiting::pool->acquire().wait();
+            is_refused = outcome(lease) == Errc::closed &&
+                         lease.error().message().ends_with("the program is exiting");
+        }).join();
+        return is_refused;
+    });
+    CAPTURE(exit.errors);
+    CHECK(exit.code == 0);
+}
 #endif
 
 TEST_CASE("when run returns, the pool keeps its resources and picks a new home") {

@@ -4,6 +4,7 @@
 #include <lend/base/errc.hpp>
 #include <lend/base/text.hpp>
 #include <memory>
+#include <new>
 #include <string>
 #include <system_error>
 #include <type_traits>
@@ -49,6 +50,16 @@ template <class Failure>
     } catch (...) {
         return nullptr;
     }
+}
+
+/// The fault of an open that cannot start, because the program is exiting.
+[[nodiscard]] inline SharedFault fault_of_exit() noexcept try {
+    Fault fault;
+    fault.kind = Errc::closed;
+    fault.text = "the program is exiting";
+    return std::make_shared<Fault>(std::move(fault));
+} catch (const std::bad_alloc&) {
+    return nullptr;
 }
 
 }  // namespace lend::detail

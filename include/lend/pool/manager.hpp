@@ -215,7 +215,8 @@ private:
 
     [[gnu::cold]] bool launch_at_home(Root& root) override {
         const Guard guard(state.lock);
-        return home_.require().launch(root);
+        JobRunner* const home = home_.find(true);
+        return home != nullptr && home->launch(root);
     }
 
     // A caller and its plain hooks.
@@ -298,12 +299,13 @@ private:
             home_.timer_is_set(due);
             return here->set_timer(state.clock.at_home(due));
         }
-        const bool has_jobs = !inventory.jobs.empty();
-        const std::exception_ptr error = home_.call(due, has_jobs, has_jobs && state.closing > 0);
+        // During exit, what a hook uses may be gone, so a spare or an expiry starts no thread.
+        const bool is_needed = state.waiting + state.checking + state.resetting + state.closing > 0;
+        const auto called = home_.call(due, !inventory.jobs.empty(), is_needed);
         // With no home, opens fail and other resources are dropped without their awaitable hooks.
-        while (Slot* const slot = error ? inventory.jobs.pop() : nullptr) {
+        while (Slot* const slot = called ? nullptr : inventory.jobs.pop()) {
             if (slot->stage == Slot::Stage::opening) {
-                slot->fault = fault_of_open(error);
+                slot->fault = called.error() ? fault_of_open(called.error()) : fault_of_exit();
                 outcomes.open_ended(*slot, false, {});
             } else if (slot->stage == Slot::Stage::closing) {
                 effects.to_destroy.push(*slot);

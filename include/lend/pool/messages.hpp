@@ -99,7 +99,7 @@ inline void tell_of_refusal(const Caller& caller, Errc why, std::string_view tex
     const Caller::Refusal& refusal = *caller.details;
     if (caller.throws() && refusal.open_failed) std::rethrow_exception(refusal.fault->exception);
     if (caller.throws()) throw std::bad_alloc();
-    if (why == Errc::closed || why == Errc::cancelled) return nullptr;
+    if (!refusal.open_failed && (why == Errc::closed || why == Errc::cancelled)) return nullptr;
     Fault fault = refusal.fault && refusal.carries_fault ? *refusal.fault : Fault();
     fault.text = explanation(caller, why);
     fault.is_answer = refusal.open_failed;

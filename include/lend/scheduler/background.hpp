@@ -23,7 +23,7 @@ public:
         return self.exiting_thread_ == 0 ? &self.start() : nullptr;
     }
 
-    /// For a static object whose destructor still has something to close. Exit waits for that work
+    /// For a static object whose destructor still uses a pool. Exit waits for that pool's jobs
     /// before it destroys the next object. Null on every thread but the one that is exiting, since
     /// the others could keep the program from ever ending.
     [[nodiscard]] static Loop* loop_during_exit() {
@@ -58,7 +58,8 @@ private:
         return loop_of(newest_->thread.scheduler());
     }
 
-    /// Lets closes and resets finish, so that nothing runs while static objects are destroyed.
+    /// Lets closes and resets finish, so that nothing runs while older static objects are
+    /// destroyed.
     static void park() noexcept {
         Background& self = instance();
         {

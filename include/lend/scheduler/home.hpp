@@ -1,12 +1,12 @@
 #pragma once
 
 #include <exception>
+#include <lend/base/result.hpp>
 #include <lend/scheduler/background.hpp>
 #include <lend/scheduler/job_runner.hpp>
 #include <lend/task/executor.hpp>
 #include <lend/task/hosts.hpp>
 #include <memory>
-#include <system_error>
 #include <utility>
 
 namespace lend::detail {
@@ -34,18 +34,17 @@ public:
     void try_pick(Loop* loop) noexcept {
         try {
             attach(loop, true);
-        } catch (...) {  // NOLINT(bugprone-empty-catch): `require` reports it, once it matters
+        } catch (...) {  // NOLINT(bugprone-empty-catch): `find` reports it, once it matters
         }
     }
 
-    /// Tries this thread's executor, and falls back on the background scheduler. Throws if there is
-    /// none to be had. While the program exits there is one only `to_close` something.
-    JobRunner& require(bool to_close = false) {
+    /// Tries this thread's executor, and falls back on the background scheduler. Throws if that
+    /// cannot start. Null during exit, unless this is the exiting thread and the work `is_needed`.
+    [[nodiscard]] JobRunner* find(bool is_needed) {
         attach(this_threads_loop_or_host(), true);
         if (!is_set_) attach(background_loop<>(), true);
-        if (!is_set_ && to_close) attach(Background::loop_during_exit(), true);
-        if (!is_set_) throw std::system_error(Errc::closed, "lend: the program is exiting");
-        return *runner_;
+        if (!is_set_ && is_needed) attach(Background::loop_during_exit(), true);
+        return is_set_ ? runner_.get() : nullptr;
     }
 
     /// Has the home, if there is one, give its owner a turn soon.
@@ -54,18 +53,19 @@ public:
     }
 
     /// Sees to it that a home gives the owner a turn by `due`, or at once if it `has_jobs`.
-    /// Gives what went wrong, if one is needed and there can be none.
-    [[nodiscard]] std::exception_ptr call(TimePoint due, bool has_jobs, bool to_close) noexcept {
+    /// Fails if that takes a home and there is none: with what `find` threw, or at exit with null.
+    Result<void, std::exception_ptr> call(TimePoint due, bool has_jobs, bool is_needed) noexcept {
         // A timer that nobody needs would keep an Asio context running.
         if (due == never && std::exchange(timer_due_, never) != never) request_turn();
-        if (!has_jobs && due >= timer_due_) return nullptr;
+        if (!has_jobs && due >= timer_due_) return {};
         try {
-            require(to_close).request_turn();
+            if (find(is_needed) == nullptr) return fail(std::exception_ptr());
         } catch (...) {
-            return std::current_exception();
+            return fail(std::current_exception());
         }
+        request_turn();
         timer_due_ = earlier(timer_due_, due);
-        return nullptr;
+        return {};
     }
 
     /// The owner has set the runner's timer for `due`, as its own clock tells the time.
