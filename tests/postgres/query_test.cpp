@@ -227,10 +227,15 @@ TEST_CASE("a transaction commits on success and rolls back otherwise") {
             static_cast<void>(co_await db.query("SELECT 1 / 0"));
         });
         CHECK(mentions(ignored.error().message(), "the commit was turned into a rollback"));
-        co_await must(db, "BEGIN");
-        co_await refusal(db, "SELECT 1 / 0");
-        const pg::Error tagged = co_await refusal(db, "/* shop */ -- sale\n commit;");
-        CHECK(tagged.sqlstate() == "25P02");
+        for (const char* commit :
+             {"/* shop */ -- sale\n commit;", "/* a /* b */ c */END", "; COMMIT",
+              "-- sale\r\fCOMMIT\f", "prepare /**/ Transaction'sale'"}) {
+            co_await must(db, "BEGIN");
+            co_await refusal(db, "SELECT 1 / 0");
+            const pg::Error tagged = co_await refusal(db, commit);
+            CAPTURE(commit);
+            CHECK(tagged.sqlstate() == "25P02");
+        }
         const auto deferred = co_await db.transaction([&] { return insert(1); });
         CHECK(deferred.error().sqlstate() == "23505");
         const auto nested =

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <lend/io/stream.hpp>
 #include <lend/postgres/cancel.hpp>
+#include <lend/postgres/commits.hpp>
 #include <lend/postgres/rows.hpp>
 #include <lend/postgres/statement_cache.hpp>
 #include <memory>
@@ -122,16 +123,6 @@ private:
             return Errors::lost("the connection is lost");
         if (!is_busy_ && status() != PQTRANS_ACTIVE) return std::nullopt;
         return pg::Error("the connection is busy with a query that is running or was cancelled");
-    }
-
-    [[nodiscard]] static bool commits(std::string_view sql) noexcept {
-        for (sql = trimmed(sql); sql.starts_with("--") || sql.starts_with("/*");) {
-            const std::string_view close = sql[0] == '-' ? "\n" : "*/";
-            const std::size_t end = sql.find(close, 2);
-            sql = end == sql.npos ? "" : trimmed(sql.substr(end + close.size()));
-        }
-        const std::string_view word = sql.substr(0, sql.find_first_of(" \t\r\n;/-"));
-        return same_but_for_case(word, "commit") || same_but_for_case(word, "end");
     }
 
     [[nodiscard]] pg::Result<pg::Rows> conclude(Reply reply, bool is_commit) {

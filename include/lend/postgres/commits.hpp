@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <lend/postgres/libpq.hpp>
+#include <string_view>
+
+// The server answers a commit that it has rolled back just as it answers a ROLLBACK. Only the
+// statement's first words tell the two apart.
+
+namespace lend::detail::pq {
+
+/// Drops blanks, empty statements and comments, which nest, from the front of `sql`.
+inline void skip_to_word(std::string_view& sql) noexcept {
+    for (std::size_t depth = 0; !sql.empty();) {
+        if (sql.starts_with("/*") || (depth > 0 && sql.starts_with("*/"))) {
+            sql.front() == '/' ? ++depth : --depth;
+            sql.remove_prefix(2);
+        } else if (depth > 0 || sql.substr(0, 1).find_first_of(" \t\r\n\f\v;") == 0) {
+            sql.remove_prefix(1);
+        } else if (sql.starts_with("--")) {
+            sql.remove_prefix(std::min(sql.find_first_of("\r\n"), sql.size()));
+        } else {
+            return;
+        }
+    }
+}
+
+[[nodiscard]] inline std::string_view take_word(std::string_view& sql) noexcept {
+    skip_to_word(sql);
+    const std::string_view word = sql.substr(0, sql.find_first_of(" \t\r\n\f\v;/-'$"));
+    sql.remove_prefix(word.size());
+    return word;
+}
+
+/// Whether it commits a transaction, or is the first phase of a two-phase commit.
+[[nodiscard]] inline bool commits(std::string_view sql) noexcept {
+    const std::string_view first = take_word(sql);
+    if (same_but_for_case(first, "prepare"))
+        return same_but_for_case(take_word(sql), "transaction");
+    return same_but_for_case(first, "commit") || same_but_for_case(first, "end");
+}
+
+}  // namespace lend::detail::pq
