@@ -176,6 +176,14 @@ foreach(layer IN ITEMS postgres tls)
         add_dependencies(runtime_tests ${layer}_exiting)
     endif()
 endforeach()
+if("postgres" IN_LIST layers)
+    # A library cannot share a sanitizer that the executable links statically.
+    add_library(postgres_exiting_library SHARED postgres/exiting_library.cpp)
+    target_link_libraries(postgres_exiting_library PRIVATE lend::postgres)
+    target_compile_options(postgres_exiting_library PRIVATE -fno-sanitize=all)
+    target_link_options(postgres_exiting_library PRIVATE -fno-sanitize=all)
+    target_link_libraries(postgres_exiting PRIVATE postgres_exiting_library)
+endif()
 include(hosts/hosts.cmake)
 
 # These replace operator new or measure memory, and a sanitizer gets in the way of the measuring.

@@ -1,5 +1,5 @@
-// A program that ends while it still uses libpq: exiting WAY CONNINFO. It links nothing else, and
-// prints what came of the connection that met its end.
+// A program that ends while it still uses libpq: exiting WAY CONNINFO. It does not link OpenSSL
+// itself, and prints what came of its last connection.
 
 #include <lend/postgres.hpp>
 
@@ -12,9 +12,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
+
+extern "C" void call_as_library_ends(void (*function)());
 
 namespace {
 
@@ -23,19 +26,23 @@ using namespace std::chrono_literals;
 
 const char* conninfo = nullptr;
 
-std::string connect_once() {
-    const pg::Result<pg::Connection> connection = lend::run(pg::connect(conninfo));
-    return connection ? "connected" : connection.error().message();
+template <class Result>
+std::string outcome_of(const Result& result) {
+    return result ? "connected" : result.error().message();
 }
+
+std::string connect_once() { return outcome_of(lend::run(pg::connect(conninfo))); }
 
 void say(const std::string& line) { ::dprintf(STDOUT_FILENO, "%s\n", line.c_str()); }
 
 /// Older than all that `main` starts, and so destroyed after it.
 struct Global {
-    bool connects = false;
+    std::optional<pg::Pool> pool;
 
     ~Global() {
-        if (connects) say(connect_once());
+        if (!pool) return;
+        pool->invalidate();
+        say(outcome_of(pool->with([](pg::Connection& db) { return db.query("SELECT 1"); }).wait()));
     }
 } global;
 
@@ -59,12 +66,18 @@ void keep_connecting() {
     ::on_exit([](int, void*) { is_connecting.wait(true); }, nullptr);
 }
 
-/// Returns once libpq is reading Kerberos's settings, from a pipe that ends a little later.
-void connect_through_slow_kerberos() {
-    const std::string pipe =
+/// From now on Kerberos reads its settings from a pipe, whose path this gives.
+std::string pipe_for_kerberos() {
+    std::string pipe =
         std::filesystem::temp_directory_path() / ("lend-krb5-" + std::to_string(::getpid()));
     ::mkfifo(pipe.c_str(), 0600);
     ::setenv("KRB5_CONFIG", pipe.c_str(), 1);
+    return pipe;
+}
+
+/// Returns once libpq is inside Kerberos, which it leaves a little later.
+void connect_through_slow_kerberos() {
+    const std::string pipe = pipe_for_kerberos();
     keep_connecting();
     const int writer = ::open(pipe.c_str(), O_WRONLY);
     ::unlink(pipe.c_str());
@@ -74,6 +87,21 @@ void connect_through_slow_kerberos() {
     }).detach();
 }
 
+/// Cancels a query and connects, while whoever enters Kerberos stays there.
+lend::Task<> give_up_on_stuck_kerberos() {
+    const pg::Pool pool = pg::pool(conninfo, {.hook_timeout = 200ms});
+    auto lease = (co_await pool.acquire()).value();
+    const std::string pipe = pipe_for_kerberos();
+    const int writer = ::open(pipe.c_str(), O_RDWR);
+    static_cast<void>(co_await lease.resource().query("SELECT pg_sleep(60)").within(10ms));
+    lease.close();
+    (co_await pool.drain()).value();
+    const auto connection = co_await pg::connect(conninfo).within(200ms);
+    say(outcome_of(connection));
+    ::unlink(pipe.c_str());
+    ::close(writer);
+}
+
 }  // namespace
 
 int main(int, char** arguments) {
@@ -81,13 +109,19 @@ int main(int, char** arguments) {
     conninfo = arguments[2];
     if (way == "opening") {
         const pg::Pool pool = pg::pool(conninfo, {.maximum = 8, .min_idle = 8});
-        say(pool.acquire().wait() ? "connected" : "failed");
+        say(outcome_of(pool.acquire().wait()));
     } else if (way == "destructor") {
-        global.connects = connect_once() == "connected";
+        global.pool = pg::pool(conninfo);
+        global.pool->acquire().wait().value().give_back();
+    } else if (way == "library") {
+        static_cast<void>(connect_once());
+        call_as_library_ends([] { say(connect_once()); });
     } else if (way == "thread") {
         static_cast<void>(connect_once());
         keep_connecting();
     } else if (way == "kerberos") {
         connect_through_slow_kerberos();
+    } else if (way == "stuck") {
+        lend::run(give_up_on_stuck_kerberos());
     }
 }

@@ -129,7 +129,8 @@ TEST_CASE("a conninfo is read as people type it and no error holds its password"
           "postgres://lend:hunter2/a@" + place, server.conninfo + " password=a hunter2",
           server.conninfo + " password=a hunter2=b", server.conninfo + " sslmode= password=hunter2",
           server.conninfo + " user=lend;Password=hunter2",
-          server.conninfo + " connect_timeout=soon", "postgres://lend:hunter2@[" + place}) {
+          server.conninfo + " connect_timeout=soon", server.conninfo + " connect_timeout=5-",
+          "postgres://lend:hunter2@[" + place}) {
         const std::string message = failure(conninfo).message();
         CAPTURE(conninfo, message);
         CHECK(message.starts_with("the conninfo is malformed: "));
@@ -152,7 +153,7 @@ TEST_CASE("a silent or refusing host does not hide the next") {
     CHECK(PQport(db.value().native_handle()) == server.value_of("port"));
 
     const auto none = run(pg::connect(server.conninfo + hosts + std::to_string(refusing.port()) +
-                                      " connect_timeout=1"));
+                                      " connect_timeout=+1"));
     CHECK(mentions(none.error().message(), "Connection refused"));
     CHECK(mentions(none.error().message(), "did not answer within connect_timeout"));
 }

@@ -17,7 +17,8 @@ using OpenSslInit = int(std::uint64_t options, const void* settings);
 
 [[gnu::weakref("OPENSSL_init_crypto")]] static OpenSslInit linked_openssl_init;
 
-/// Only the first call to OpenSSL can choose, so this comes before any static object is made.
+/// Only the first call to OpenSSL can choose. The priority puts this before the module's static
+/// objects, and leaves 101 to 199 to the user. Each translation unit repeats it, to no effect.
 [[gnu::constructor(200)]] static void keep_openssl_at_exit() noexcept {
     constexpr std::uint64_t no_atexit = 0x80000;  // OPENSSL_INIT_NO_ATEXIT
     // Only the linker finds a static OpenSSL, and only the loader is sure to find libpq's.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <chrono>
 #include <lend/base/random.hpp>
 #include <lend/io/lookup.hpp>
@@ -10,6 +11,7 @@
 #include <lend/postgres/set_up.hpp>
 #include <lend/postgres/waits.hpp>
 #include <lend/task/time_left.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,35 +48,38 @@ using Connected = pg::Result<Owned<PGconn>>;
 }
 
 inline Task<Connected> connect_to_address(Conninfo target) {
-    const auto start = [&target] { return target.start(); };
-    Connected started = co_await off_the_loop(start);
-    if (!started) co_return started;
-    Owned<PGconn> connection = std::move(*started);
-    PQsetErrorVerbosity(connection.get(), PQERRORS_VERBOSE);
-    const auto poll = [&connection] { return PQconnectPoll(connection.get()); };
-    auto state =
-        PQstatus(connection.get()) == CONNECTION_BAD ? PGRES_POLLING_FAILED : PGRES_POLLING_WRITING;
-    while (state != PGRES_POLLING_OK) {
-        if (state == PGRES_POLLING_FAILED) co_return fail(connection_error(connection.get()));
+    auto connection = std::make_shared<Owned<PGconn>>();
+    const auto start = [connection, target] {
+        *connection = target.start();
+        PQsetErrorVerbosity(connection->get(), PQERRORS_VERBOSE);
+        return PQstatus(connection->get()) == CONNECTION_BAD ? PGRES_POLLING_FAILED
+                                                             : PGRES_POLLING_WRITING;
+    };
+    const auto poll = [connection] { return PQconnectPoll(connection->get()); };
+    auto state = co_await run_step(start);
+    while (state && *state != PGRES_POLLING_OK) {
+        if (*state == PGRES_POLLING_FAILED) co_return fail(connection_error(connection->get()));
         // Asked anew each time: libpq takes another socket when it tries again without TLS.
-        const Until until = state == PGRES_POLLING_READING ? Until::readable : Until::writable;
-        const auto ready = co_await await_socket(PQsocket(connection.get()), until);
+        const Until until = *state == PGRES_POLLING_READING ? Until::readable : Until::writable;
+        const auto ready = co_await await_socket(PQsocket(connection->get()), until);
         if (!ready) co_return fail(Errors::with_state("08001", ready.error().message()));
-        const auto polled = co_await off_the_loop(poll);
-        if (!polled) co_return fail(polled.error());
-        state = *polled;
+        state = co_await run_step(poll);
     }
-    PQsetErrorVerbosity(connection.get(), PQERRORS_DEFAULT);
-    if (PQsetnonblocking(connection.get(), 1) != 0)
-        co_return fail(connection_error(connection.get()));
-    co_return std::move(connection);
+    if (!state) co_return fail(state.error());
+    PQsetErrorVerbosity(connection->get(), PQERRORS_DEFAULT);
+    if (PQsetnonblocking(connection->get(), 1) != 0)
+        co_return fail(connection_error(connection->get()));
+    co_return std::move(*connection);
 }
 
-/// `forever` unless the conninfo has one.
-[[nodiscard]] inline Duration connect_timeout(const Conninfo& conninfo) noexcept {
-    const std::string_view text = trimmed(conninfo["connect_timeout"]);
+/// `forever` unless the conninfo has one, and nothing if that is not a number.
+[[nodiscard]] inline std::optional<Duration> connect_timeout(const Conninfo& conninfo) noexcept {
+    std::string_view text = trimmed(conninfo["connect_timeout"]);
+    if (text.empty()) return forever;
+    if (text.starts_with('+')) text.remove_prefix(1);
     int seconds = 0;
-    std::from_chars(text.data(), text.data() + text.size(), seconds);
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+    if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
     return seconds > 0 ? std::chrono::seconds(seconds) : forever;
 }
 
@@ -82,7 +87,7 @@ inline Task<Connected> connect_to_address(Conninfo target) {
 /// with none after a second, or sooner if a limit would otherwise leave some untried.
 inline Task<Connected> connect_to_first(std::vector<Conninfo> targets,
                                         Task<Connected> (*connect)(Conninfo)) {
-    const Duration limit = connect_timeout(targets.front());
+    const Duration limit = *connect_timeout(targets.front());
     const Duration time = co_await time_left();
     const Duration head_start = std::min<Duration>(
         limit != forever ? limit : std::chrono::seconds(1), time.to_chrono() / std::ssize(targets));
@@ -92,7 +97,7 @@ inline Task<Connected> connect_to_first(std::vector<Conninfo> targets,
 }
 
 inline Task<Connected> connect_to_address_in_time(Conninfo target) {
-    auto connected = co_await connect_to_address(target).within(connect_timeout(target));
+    auto connected = co_await connect_to_address(target).within(*connect_timeout(target));
     if (connected || connected.error().code() != Errc::timed_out) co_return connected;
     co_return fail(Errors::with_state("08001", "the server at \"" + escaped(target["host"]) +
                                                    "\" did not answer within connect_timeout"));
@@ -132,8 +137,7 @@ inline Task<Connected> connect_to_host(Conninfo target) {
         return fail(
             Conninfo::malformed("its lists of hosts, addresses and ports differ in length"));
 
-    if (trimmed(conninfo["connect_timeout"]).find_first_not_of("-0123456789") !=
-        std::string_view::npos)
+    if (!connect_timeout(conninfo))
         return fail(Conninfo::malformed("connect_timeout is not a number of seconds"));
 
     std::vector<Conninfo> targets(count, conninfo);
@@ -161,8 +165,8 @@ inline Task<Connected> connect_to_host(Conninfo target) {
 inline Task<Connected> connect(std::string text) {
     const auto given = Conninfo::parse(text);
     if (!given) co_return fail(given.error());
-    const auto complete = [&given] { return given->completed(); };
-    const pg::Result<Conninfo> conninfo = co_await off_the_loop(complete);
+    const auto complete = [given] { return given->completed(); };
+    const pg::Result<Conninfo> conninfo = co_await run_step(complete);
     if (!conninfo) co_return fail(conninfo.error());
     auto targets = hosts_of(*conninfo);
     if (!targets) co_return fail(targets.error());
