@@ -82,86 +82,78 @@ TEST_CASE("a global pool runs its closes at exit") {
     CHECK(exit.code == 0);
 }
 
-/// A global pool whose hooks all need a home. `at_exit` runs after the background thread has
-/// stopped, and says whether all is well.
+/// A global pool whose hooks all need a home, and a lease of it.
 struct Exiting {
+    static inline std::atomic<int> opens = 0;
+    static inline std::atomic<int> resets = 0;
     static inline std::atomic<int> closes = 0;
-    static inline std::atomic<bool> passes_reset = true;
     static inline std::optional<Pool<int>> pool;
     static inline std::optional<Lease<int>> lease;
 
-    static Exit with(bool (*at_exit)()) {
-        return in_child([=] {
+    /// `at_exit` runs in a child, once its background thread has stopped, and must answer true.
+    static void check(PoolOptions options, bool (*at_exit)(), bool has_close = true) {
+        const Exit exit = in_child([&] {
             static const auto verdict = at_exit;
             std::atexit([] { ::_exit(verdict() ? 0 : 1); });
-            pool = Pool<int>::of({.check_after = 0s},
-                                 {.open = [] { return value_now(0); },
-                                  .check = [](int&) { return value_now(true); },
-                                  .reset = [](int&) { return reset(); },
-                                  .close = [](int&) { return after(1ms, [] { ++closes; }); }});
+            Pool<int>::Hooks hooks{.open = [] { return value_now(++opens); },
+                                   .check = [](int&) { return value_now(true); },
+                                   .reset = [](int&) { return value_now(++resets > 0); }};
+            if (has_close) hooks.close = [](int&) { return after(1ms, [] { ++closes; }); };
+            pool = Pool<int>::of(options, std::move(hooks));
             lease = pool->acquire().wait().value();
             std::exit(2);
             return false;
         });
-    }
-
-    static Task<bool> reset() {
-        co_await sleep(20ms);
-        co_return passes_reset;
+        CAPTURE(exit.errors, exit.signal);
+        CHECK(exit.code == 0);
     }
 };
 
 TEST_CASE("a destructor may use a global pool after the background thread has stopped") {
-    const Exit exit = Exiting::with([] {
-        Exiting::lease->give_back();
+    Exiting::check({.check_after = 0s}, [] {
         const auto use = [](int&) {};
-        const bool is_reused = Exiting::pool->with(use).wait() && Exiting::pool->with(use).wait();
-        return is_reused && Exiting::pool->drain().wait() &&
-               Exiting::closes == static_cast<int>(Exiting::pool->stats().opened);
-    });
-    CAPTURE(exit.errors);
-    CHECK(exit.code == 0);
-}
-
-TEST_CASE("a resource that is given back during exit and fails its reset is still closed") {
-    const Exit exit = Exiting::with([] {
-        Exiting::passes_reset = false;
+        const bool is_served = Exiting::pool->with(use).wait() && Exiting::pool->with(use).wait();
         Exiting::lease->give_back();
-        return eventually([] { return Exiting::closes == 1; });
+        return is_served && Exiting::pool->drain().wait() && Exiting::closes == Exiting::opens;
     });
-    CHECK(exit.code == 0);
 }
 
-TEST_CASE("no spare is opened for a lease that ends during exit") {
-    const Exit exit = in_child([] {
-        static std::atomic<int> opens = 0;
-        static std::optional<Lease<int>> lease;
-        std::atexit([] {
-            lease.reset();
-            std::this_thread::sleep_for(50ms);
-            ::_exit(opens);
-        });
-        const auto pool = Pool<int>::of({.maximum = 1, .min_idle = 1},
-                                        {.open = [] { return value_now(++opens); }});
-        lease = pool.acquire().wait().value();
-        std::exit(0);
-        return false;
+TEST_CASE("a resource that is given back during exit is closed and not reset") {
+    Exiting::check({}, [] {
+        Exiting::lease->give_back();
+        return eventually([] { return Exiting::closes == 1; }) && Exiting::resets == 0;
     });
-    CHECK(exit.code == 1);
+}
+
+TEST_CASE("no spare is opened during exit and that fails nobody") {
+    PoolOptions options{.maximum = 1, .min_idle = 1};
+    options.fail_fast_after = 1;
+    static bool awaits_ready = false;
+    awaits_ready = GENERATE(false, true);
+    const auto at_exit = [] {
+        Exiting::lease->discard();
+        std::this_thread::sleep_for(50ms);
+        if (Exiting::opens != 1) return false;
+        return awaits_ready ? Exiting::pool->ready().wait().has_value()
+                            : Exiting::pool->acquire().wait().has_value();
+    };
+    Exiting::check(options, at_exit, false);
 }
 
 TEST_CASE("another thread that needs an open during exit gets an error and no exception") {
-    const Exit exit = Exiting::with([] {
-        bool is_refused = false;
-        std::thread([&is_refused] {
+    PoolOptions options{.acquire_timeout = 10s};
+    options.retry_opens = GENERATE(false, true);
+    options.fail_fast_after = 1;
+    Exiting::check(options, [] {
+        const auto is_refused = [] {
             const auto lease = Exiting::pool->acquire().wait();
-            is_refused = outcome(lease) == Errc::closed &&
-                         lease.error().message().ends_with("the program is exiting");
-        }).join();
-        return is_refused;
+            return outcome(lease) == Errc::closed &&
+                   lease.error().message().ends_with("the program is exiting");
+        };
+        bool always = false;
+        std::thread([&] { always = is_refused() && is_refused(); }).join();
+        return always;
     });
-    CAPTURE(exit.errors);
-    CHECK(exit.code == 0);
 }
 #endif
 

@@ -121,6 +121,8 @@ public:
         inventory_.effects->wakes.refuse(caller, why);
     }
 
+    [[nodiscard]] bool awaits_ready() const noexcept { return !ready_watchers_.empty(); }
+
     /// An open has failed. If it is `described`, the group's `fault` says why.
     void charge_failure(Group& group, bool described, bool to_a_waiter) noexcept {
         described = described && group.fault;

@@ -293,19 +293,24 @@ private:
         send_jobs_to_callers();
         const bool can_start_here = here != nullptr && !here->is_leaving();
         if (can_start_here && !here->is_home) caller_runners_.collect(*here, effects.jobs);
-        const TimePoint due = inventory.timers.next();
         if (can_start_here && here->is_home) {
+            const TimePoint due = inventory.timers.next();
             effects.jobs.append(inventory.jobs);
             home_.timer_is_set(due);
             return here->set_timer(state.clock.at_home(due));
         }
-        // During exit, what a hook uses may be gone, so a spare or an expiry starts no thread.
-        const bool is_needed = state.waiting + state.checking + state.resetting + state.closing > 0;
-        const auto called = home_.call(due, !inventory.jobs.empty(), is_needed);
-        // With no home, opens fail and other resources are dropped without their awaitable hooks.
-        while (Slot* const slot = called ? nullptr : inventory.jobs.pop()) {
-            if (slot->stage == Slot::Stage::opening) {
-                slot->fault = called.error() ? fault_of_open(called.error()) : fault_of_exit();
+        for (;;) {
+            // At exit, what a hook uses may be gone, so only a caller or a close starts a thread.
+            const bool is_needed = state.waiting + state.closing > 0 || admission.awaits_ready();
+            const auto called =
+                home_.call(inventory.timers.next(), !inventory.jobs.empty(), is_needed);
+            // With no home, opens fail, and the rest are dropped without their awaitable hooks.
+            Slot* const slot = called ? nullptr : inventory.jobs.pop();
+            if (slot == nullptr) return;
+            if (slot->stage == Slot::Stage::opening && !called.error()) {
+                outcomes.open_refused_at_exit(*slot);
+            } else if (slot->stage == Slot::Stage::opening) {
+                slot->fault = fault_of_open(called.error());
                 outcomes.open_ended(*slot, false, {});
             } else if (slot->stage == Slot::Stage::closing) {
                 effects.to_destroy.push(*slot);

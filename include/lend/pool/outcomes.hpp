@@ -101,6 +101,17 @@ public:
         is_wanted ? inventory_.add_job(slot, nullptr) : remove(slot);
     }
 
+    /// The open cannot start, because the program is exiting. That says nothing of the server, so
+    /// the breaker does not hear of it, and no retry would help its caller.
+    void open_refused_at_exit(Slot& slot) noexcept {
+        Group& group = *slot.group;
+        remove(slot);
+        slot.fault =
+            std::exchange(group.fault, fault_of_exit());  // the old one leaves with the slot
+        group.spare_limits.pause(now());
+        admission_.charge_failure(group, true, true);
+    }
+
     /// A check or a reset has ended.
     void hook_ended(Slot& slot, Verdict verdict) noexcept {
         if (verdict.timed_out && slot.purpose == Purpose::supply) check_stalled(*slot.group);

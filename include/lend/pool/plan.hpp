@@ -27,7 +27,7 @@ struct Shedder {
 
 /// Keeps `min_idle` from opening spares that would only be dropped again.
 struct Spares {
-    /// A resource was lost before its first use, and the next may be too.
+    /// A spare came to nothing before its first use, and the next may too.
     void pause(TimePoint now) noexcept { none_until = after(now, std::chrono::milliseconds(250)); }
 
     /// `max_idle` has dropped a resource, so spares must leave room for the leases. After a while
