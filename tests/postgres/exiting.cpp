@@ -3,6 +3,7 @@
 
 #include <lend/postgres.hpp>
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -87,17 +88,22 @@ void connect_through_slow_kerberos() {
     }).detach();
 }
 
-/// Cancels a query and connects, while whoever enters Kerberos stays there.
-lend::Task<> give_up_on_stuck_kerberos() {
-    const pg::Pool pool = pg::pool(conninfo, {.hook_timeout = 200ms});
+/// Whoever enters Kerberos stays there: a request to cancel since libpq 17, and any open. The loop
+/// goes on, and that step keeps the pool's one slot.
+lend::Task<> wait_out_stuck_kerberos() {
+    const pg::Pool pool = pg::pool(conninfo, {.maximum = 1});
     auto lease = (co_await pool.acquire()).value();
     const std::string pipe = pipe_for_kerberos();
-    const int writer = ::open(pipe.c_str(), O_RDWR);
     static_cast<void>(co_await lease.resource().query("SELECT pg_sleep(60)").within(10ms));
     lease.close();
-    (co_await pool.drain()).value();
-    const auto connection = co_await pg::connect(conninfo).within(200ms);
-    say(outcome_of(connection));
+    int writer = -1;  // until the pipe has a reader
+    while (writer < 0) {
+        static_cast<void>(co_await pool.acquire().within(10ms));
+        writer = ::open(pipe.c_str(), O_WRONLY | O_NONBLOCK);
+    }
+    const auto refused = co_await pool.acquire().within(10ms);
+    const auto drained = co_await pool.drain().within(100ms);
+    say(refused.error().code().message() + (drained ? ", drained" : ", still draining"));
     ::unlink(pipe.c_str());
     ::close(writer);
 }
@@ -120,8 +126,10 @@ int main(int, char** arguments) {
         static_cast<void>(connect_once());
         keep_connecting();
     } else if (way == "kerberos") {
+        // A module that holds lend and never calls libpq must not put off the wait.
+        if (::dlopen(LEND_TEST_PLUGIN, RTLD_NOW) == nullptr) say(::dlerror());
         connect_through_slow_kerberos();
     } else if (way == "stuck") {
-        lend::run(give_up_on_stuck_kerberos());
+        lend::run(wait_out_stuck_kerberos());
     }
 }

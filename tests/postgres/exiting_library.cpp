@@ -1,4 +1,4 @@
-// A second module that holds lend. Its static objects outlive the executable's finalizers.
+// Another module that holds lend. It is finalized after the executable.
 
 #include <lend/postgres.hpp>
 

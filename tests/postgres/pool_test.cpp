@@ -242,7 +242,7 @@ TEST_CASE("a program may end while it is connecting to PostgreSQL") {
         CHECK(ending("opening") == "connected, exited with code 0");
     CHECK(ending("destructor") == "connected, exited with code 0");
     CHECK(ending("library") == "connected, exited with code 0");
-    CHECK(ending("stuck") == "timed out, exited with code 0");
+    CHECK(ending("stuck") == "timed out, still draining, exited with code 0");
     CHECK(ending("thread") == "the program is exiting, exited with code 0");
     CHECK(ending("kerberos") == "the program is exiting, exited with code 0");
 }

@@ -9,9 +9,7 @@
 #include <lend/io/staggered.hpp>
 #include <lend/postgres/conninfo.hpp>
 #include <lend/postgres/set_up.hpp>
-#include <lend/postgres/waits.hpp>
 #include <lend/task/time_left.hpp>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -48,28 +46,18 @@ using Connected = pg::Result<Owned<PGconn>>;
 }
 
 inline Task<Connected> connect_to_address(Conninfo target) {
-    auto connection = std::make_shared<Owned<PGconn>>();
-    const auto start = [connection, target] {
-        *connection = target.start();
-        PQsetErrorVerbosity(connection->get(), PQERRORS_VERBOSE);
-        return PQstatus(connection->get()) == CONNECTION_BAD ? PGRES_POLLING_FAILED
-                                                             : PGRES_POLLING_WRITING;
-    };
-    const auto poll = [connection] { return PQconnectPoll(connection->get()); };
-    auto state = co_await run_step(start);
-    while (state && *state != PGRES_POLLING_OK) {
-        if (*state == PGRES_POLLING_FAILED) co_return fail(connection_error(connection->get()));
-        // Asked anew each time: libpq takes another socket when it tries again without TLS.
-        const Until until = *state == PGRES_POLLING_READING ? Until::readable : Until::writable;
-        const auto ready = co_await await_socket(PQsocket(connection->get()), until);
-        if (!ready) co_return fail(Errors::with_state("08001", ready.error().message()));
-        state = co_await run_step(poll);
-    }
-    if (!state) co_return fail(state.error());
-    PQsetErrorVerbosity(connection->get(), PQERRORS_DEFAULT);
-    if (PQsetnonblocking(connection->get(), 1) != 0)
-        co_return fail(connection_error(connection->get()));
-    co_return std::move(*connection);
+    const auto start = [&target] { return target.start(); };
+    Connected started = co_await run_step(start);
+    if (!started) co_return started;
+    PGconn* const connection = started->get();
+    if (PQstatus(connection) == CONNECTION_BAD) co_return fail(connection_error(connection));
+    PQsetErrorVerbosity(connection, PQERRORS_VERBOSE);
+    const pg::Result<bool> is_open = co_await poll_to_end(connection, PQconnectPoll, PQsocket);
+    if (!is_open) co_return fail(is_open.error());
+    PQsetErrorVerbosity(connection, PQERRORS_DEFAULT);
+    if (!*is_open || PQsetnonblocking(connection, 1) != 0)
+        co_return fail(connection_error(connection));
+    co_return started;
 }
 
 /// `forever` unless the conninfo has one, and nothing if that is not a number.
@@ -87,7 +75,7 @@ inline Task<Connected> connect_to_address(Conninfo target) {
 /// with none after a second, or sooner if a limit would otherwise leave some untried.
 inline Task<Connected> connect_to_first(std::vector<Conninfo> targets,
                                         Task<Connected> (*connect)(Conninfo)) {
-    const Duration limit = *connect_timeout(targets.front());
+    const Duration limit = connect_timeout(targets.front()).value_or(forever);
     const Duration time = co_await time_left();
     const Duration head_start = std::min<Duration>(
         limit != forever ? limit : std::chrono::seconds(1), time.to_chrono() / std::ssize(targets));
@@ -97,7 +85,8 @@ inline Task<Connected> connect_to_first(std::vector<Conninfo> targets,
 }
 
 inline Task<Connected> connect_to_address_in_time(Conninfo target) {
-    auto connected = co_await connect_to_address(target).within(*connect_timeout(target));
+    const Duration limit = connect_timeout(target).value_or(forever);
+    auto connected = co_await connect_to_address(target).within(limit);
     if (connected || connected.error().code() != Errc::timed_out) co_return connected;
     co_return fail(Errors::with_state("08001", "the server at \"" + escaped(target["host"]) +
                                                    "\" did not answer within connect_timeout"));
@@ -165,7 +154,7 @@ inline Task<Connected> connect_to_host(Conninfo target) {
 inline Task<Connected> connect(std::string text) {
     const auto given = Conninfo::parse(text);
     if (!given) co_return fail(given.error());
-    const auto complete = [given] { return given->completed(); };
+    const auto complete = [&given] { return given->completed(); };
     const pg::Result<Conninfo> conninfo = co_await run_step(complete);
     if (!conninfo) co_return fail(conninfo.error());
     auto targets = hosts_of(*conninfo);

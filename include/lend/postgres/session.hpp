@@ -7,6 +7,7 @@
 #include <lend/postgres/commits.hpp>
 #include <lend/postgres/rows.hpp>
 #include <lend/postgres/statement_cache.hpp>
+#include <lend/postgres/waits.hpp>
 #include <memory>
 #include <optional>
 #include <string>

@@ -7,12 +7,10 @@
 #include <lend/base/parker.hpp>
 #include <lend/io/openssl_at_exit.hpp>  // libpq uses OpenSSL for passwords too
 #include <lend/postgres/error.hpp>
-#include <lend/scheduler/detached_call.hpp>
+#include <lend/postgres/waits.hpp>
+#include <lend/scheduler/helper_threads.hpp>
 #include <memory>
-#include <new>
-#include <optional>
 #include <type_traits>
-#include <utility>
 
 // A step is a call to libpq that starts or advances a connection, or a request to cancel. Each must
 // go through `run_step`, for two reasons:
@@ -81,6 +79,7 @@ private:
 // that the module needs come later still.
 
 [[gnu::constructor(200)]] static void begin_unit() noexcept {
+    PQlibVersion();  // so that the module needs libpq, even if it makes no other call
     process_wide<RunningSteps>().add_unit();
 }
 
@@ -88,27 +87,37 @@ private:
     process_wide<RunningSteps>().remove_unit();
 }
 
-/// Calls a copy of `step` on a helper thread. A task that is cancelled leaves it behind, so it must
-/// own all that it uses. It may throw only `std::bad_alloc`. Fails only as the process ends.
-template <std::invocable Step, class R = std::invoke_result_t<Step>>
-Task<pg::Result<R>> run_step(const Step& step) {
-    const auto result = std::make_shared<std::optional<pg::Result<R>>>();
-    Function<void()> call = [result, kept = step]() mutable noexcept {
-        try {
-            RunningSteps& steps = process_wide<RunningSteps>();
-            if (!steps.begin()) {
-                *result = fail(Errors::with_state("08001", "the program is exiting"));
-                return;
-            }
-            const OnExit ending([&steps] { steps.end(); });
-            // Moved here, so that freeing a connection that was left behind is part of the step.
-            *result = Step(std::move(kept))();
-        } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): no result says it
-        }
+/// Calls `step` on a helper thread. A task that is cancelled waits it out, so a connection never
+/// outlives its slot in a pool. Fails only as the process ends.
+template <std::invocable Step, class R = pg::Result<std::invoke_result_t<const Step&>>>
+Task<R> run_step(const Step& step) {
+    const auto counted = [&step]() -> R {
+        auto& steps = process_wide<RunningSteps>();
+        if (!steps.begin()) return fail(Errors::with_state("08001", "the program is exiting"));
+        const OnExit ending([&steps] { steps.end(); });
+        return step();
     };
-    co_await DetachedCall::make(process_wide<SetUpThreads>(), std::move(call));
-    if (!*result) throw std::bad_alloc();
-    co_return std::move(**result);
+    co_return co_await call_on(process_wide<SetUpThreads>(), counted);
+}
+
+/// Drives a connection, or a request to cancel, that has been started, until libpq is done with it.
+/// False if libpq has failed.
+template <class Connection>
+Task<pg::Result<bool>> poll_to_end(Connection* connection,
+                                   PostgresPollingStatusType (*poll)(Connection*),
+                                   int (*socket)(const Connection*)) {
+    const auto step = [=] { return poll(connection); };
+    for (auto state = PGRES_POLLING_WRITING; state != PGRES_POLLING_OK;) {
+        if (state == PGRES_POLLING_FAILED) co_return false;
+        // Asked anew each time: libpq takes another socket when it tries again without TLS.
+        const Until until = state == PGRES_POLLING_READING ? Until::readable : Until::writable;
+        const auto ready = co_await await_socket(socket(connection), until);
+        if (!ready) co_return fail(Errors::with_state("08001", ready.error().message()));
+        const auto polled = co_await run_step(step);
+        if (!polled) co_return fail(polled.error());
+        state = *polled;
+    }
+    co_return true;
 }
 
 }  // namespace lend::detail::pq
