@@ -106,8 +106,8 @@ public:
     void open_refused_at_exit(Slot& slot) noexcept {
         Group& group = *slot.group;
         remove(slot);
-        slot.fault =
-            std::exchange(group.fault, fault_of_exit());  // the old one leaves with the slot
+        slot.fault = fault_of_exit();
+        group.fault.swap(slot.fault);  // the old one leaves with the slot
         group.spare_limits.pause(now());
         admission_.charge_failure(group, true, true);
     }

@@ -12,8 +12,8 @@
 #include <memory>
 #include <type_traits>
 
-// A step is a call to libpq that starts or advances a connection, or a request to cancel. Each must
-// go through `run_step`, for two reasons:
+// A step is a call to libpq that begins or continues to connect. Since libpq 17 a request to cancel
+// connects in the same way. Each step must go through `run_step`, for two reasons:
 //
 // - It reads files, hashes a password and may ask a Kerberos server, so no loop may make it.
 // - It enters Kerberos even in a program that has no use for that. Those libraries free their state

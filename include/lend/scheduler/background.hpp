@@ -58,8 +58,7 @@ private:
         return loop_of(newest_->thread.scheduler());
     }
 
-    /// Lets closes and resets finish, so that nothing runs while older static objects are
-    /// destroyed.
+    /// Lets closes and resets finish, so that none runs while older static objects are destroyed.
     static void park() noexcept {
         Background& self = instance();
         {
