@@ -150,9 +150,12 @@ TEST_CASE("another thread that needs an open during exit gets an error and no ex
             return outcome(lease) == Errc::closed &&
                    lease.error().message().ends_with("the program is exiting");
         };
-        bool always = false;
-        std::thread([&] { always = is_refused() && is_refused(); }).join();
-        return always;
+        // The second caller would meet an open breaker, had the first refusal counted as a failure.
+        int refusals = 0;
+        std::thread([&] {
+            while (refusals < 2 && is_refused()) ++refusals;
+        }).join();
+        return refusals == 2;
     });
 }
 #endif
