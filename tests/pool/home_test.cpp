@@ -6,6 +6,7 @@
 
 #include "support/child.hpp"
 #include "support/counting.hpp"
+#include "support/no_threads.hpp"
 #include "support/threads.hpp"
 
 namespace lend::test::home_rules {
@@ -56,6 +57,50 @@ TEST_CASE("pools with no executor share one background thread, which blocks sign
     CHECK(first_open.thread == second_open.thread);
     CHECK(first_open.signals_blocked == !LEND_PORTABLE);
 }
+
+#ifdef LEND_TEST_CAN_FORBID_THREADS
+TEST_CASE("a caller is told if the background thread cannot start though opens are retried") {
+    const Exit exit = in_child([] {
+        PoolOptions options{.acquire_timeout = 10s};
+        options.retry_opens = true;
+        const auto pool = Pool<int>::of(options, {.open = [] { return value_now(1); }});
+        try {
+            if (forbid_threads()) static_cast<void>(pool.acquire().wait());
+        } catch (const std::system_error& error) {
+            return error.code() == std::errc::resource_unavailable_try_again &&
+                   pool.stats().open_failures == 1;
+        }
+        return false;
+    });
+    CHECK(exit.code == 0);
+}
+
+TEST_CASE("a caller who waits only for room needs no background thread") {
+    const Exit exit = in_child([] {
+        bool is_down = true;
+        const auto open = [&](const int& key) -> Result<int> {
+            if (key == 2 && std::exchange(is_down, false))
+                return fail(std::make_error_code(std::errc::connection_refused));
+            return key;
+        };
+        PoolOptions options;
+        options.leak_after = 1h;
+        options.fail_fast_after = 5;
+        const auto pool = KeyedPool<int, int>::of(1, options, {.open = open});
+        std::optional<Lease<int>> other;
+        std::atomic<bool> is_held = false;
+        const std::jthread holder([&] {
+            if (eventually([&] { return is_held && pool.stats().waiting == 1; }))
+                other->give_back();
+        });
+        if (!forbid_threads() || pool.acquire(2).wait()) return false;
+        other = pool.acquire(1).wait().value();
+        is_held = true;
+        return pool.acquire(2).wait().has_value();
+    });
+    CHECK(exit.code == 0);
+}
+#endif
 
 // The sanitizers cannot start a thread in the child of a process that has several.
 #ifndef LEND_TEST_SANITIZED
@@ -140,16 +185,106 @@ TEST_CASE("no spare is opened during exit and that fails nobody") {
     Exiting::check(options, at_exit, false);
 }
 
+TEST_CASE("a destructor may wait for a resource that another thread gives back") {
+    static bool drains = false;
+    drains = GENERATE(false, true);
+    Exiting::check({.maximum = 1}, [] {
+        const std::jthread holder([] {
+            std::this_thread::sleep_for(100ms);
+            Exiting::lease->give_back();
+        });
+        return drains ? Exiting::pool->drain().wait() && Exiting::closes == 1
+                      : Exiting::pool->acquire().wait() && Exiting::resets == 1;
+    });
+}
+
+TEST_CASE("a destructor is served though the pool's home leaves while it waits") {
+    Exiting::check({.maximum = 1}, [] {
+        static std::atomic<bool> is_home = false;
+        const std::jthread holder([] {
+            run([]() -> Task<> {
+                is_home = !Exiting::pool->try_acquire() && co_await Exiting::pool->ready();
+                while (Exiting::pool->stats().waiting == 0) co_await sleep(1ms);
+            }());
+            Exiting::lease->discard();
+        });
+        return eventually([] { return is_home.load(); }) && Exiting::pool->acquire().wait();
+    });
+}
+
+template <class T>
+bool is_refused_for_exit(const T& result) {
+    return outcome(result) == Errc::closed &&
+           result.error().message().ends_with("the program is exiting");
+}
+
+/// A thread that is waiting for a pool when another ends the program.
+struct Stranded {
+    static inline std::atomic<int> opens = 0;
+    static inline std::atomic<bool> is_answered = false;
+
+    static Task<Result<int>> open(bool succeeds) {
+        ++opens;
+        if (succeeds) co_return 1;
+        co_return fail(std::make_error_code(std::errc::connection_refused));
+    }
+
+    static Pool<int> retrying(std::ptrdiff_t min_idle) {
+        PoolOptions options{.min_idle = min_idle};
+        options.retry_opens = true;
+        return Pool<int>::of(options, {.open = [] { return open(false); }});
+    }
+
+    /// The program exits once `wait` has caused two opens. It must then answer true.
+    static void check(bool (*wait)()) {
+        const Exit exit = in_child([&] {
+            std::atexit([] { ::_exit(eventually([] { return is_answered.load(); }) ? 0 : 1); });
+            std::thread([wait] { is_answered = wait(); }).detach();
+            if (!eventually([] { return opens >= 2; })) return false;
+            std::this_thread::sleep_for(100ms);
+            std::exit(2);
+        });
+        CAPTURE(exit.errors, exit.signal);
+        CHECK(exit.code == 0);
+    }
+};
+
+TEST_CASE("exit answers a thread that waits for a pool's timer") {
+    SECTION("a retry") {
+        Stranded::check([] { return is_refused_for_exit(Stranded::retrying(0).acquire().wait()); });
+    }
+    SECTION("ready") {
+        Stranded::check([] { return is_refused_for_exit(Stranded::retrying(1).ready().wait()); });
+    }
+    SECTION("a drain that serves a retry") {
+        Stranded::check([] {
+            const Pool<int> pool = Stranded::retrying(0);
+            const std::jthread waiter([&] { static_cast<void>(pool.acquire().wait()); });
+            return eventually([] { return Stranded::opens > 0; }) &&
+                   pool.drain(Drain::serve_waiters).wait();
+        });
+    }
+    SECTION("the room of a resource that is too young to close") {
+        Stranded::check([] {
+            PoolOptions options;
+            options.min_lifetime = 1h;
+            const auto pool = KeyedPool<int, int>::of(
+                2, options, {.open = [](const int&) { return Stranded::open(true); }});
+            for (const int key : {1, 2}) pool.acquire(key).wait().value().give_back();
+            return outcome(pool.acquire(3).wait()) == Errc::closed;
+        });
+    }
+}
+
 TEST_CASE("another thread that needs an open during exit gets an error and no exception") {
     PoolOptions options{.acquire_timeout = 10s};
     options.retry_opens = GENERATE(false, true);
     options.fail_fast_after = 1;
+    options.observer = [](const Event& event) {
+        if (event.kind == Event::Kind::rejected) ::_exit(3);  // that is for a pool in trouble
+    };
     Exiting::check(options, [] {
-        const auto is_refused = [] {
-            const auto lease = Exiting::pool->acquire().wait();
-            return outcome(lease) == Errc::closed &&
-                   lease.error().message().ends_with("the program is exiting");
-        };
+        const auto is_refused = [] { return is_refused_for_exit(Exiting::pool->acquire().wait()); };
         // The second caller would meet an open breaker, had the first refusal counted as a failure.
         int refusals = 0;
         std::thread([&] {

@@ -130,7 +130,7 @@ TEST_CASE("a conninfo is read as people type it and no error holds its password"
           server.conninfo + " password=a hunter2=b", server.conninfo + " sslmode= password=hunter2",
           server.conninfo + " user=lend;Password=hunter2",
           server.conninfo + " connect_timeout=soon", server.conninfo + " connect_timeout=5-",
-          "postgres://lend:hunter2@[" + place}) {
+          server.conninfo + " connect_timeout=+-1", "postgres://lend:hunter2@[" + place}) {
         const std::string message = failure(conninfo).message();
         CAPTURE(conninfo, message);
         CHECK(message.starts_with("the conninfo is malformed: "));

@@ -28,6 +28,7 @@ struct ThreadState {
     bool has_ended_scheduler = false;
     bool is_exiting = false;    // `exit` was called from a task or a job, which will never return
     bool has_had_host = false;  // it has made a `HostExecutor`
+    bool has_parked_background = false;  // so it is the thread that destroys the static objects
 };
 
 struct Singleton {

@@ -164,7 +164,9 @@ private:
     [[gnu::always_inline]] void queue_up(Locked locked, Chain* chain, const AcquireOptions* asked,
                                          TimePoint now) noexcept {
         Group& group = group_;
-        const bool can_queue = group.queue.waiting() < group.queue_limit && group.idle.empty();
+        // The slow path restarts the background thread before the exiting thread blocks.
+        const bool can_queue = group.queue.waiting() < group.queue_limit && group.idle.empty() &&
+                               (chain != nullptr || !thread_state().has_parked_background);
         if (!can_queue || (asked != nullptr && is_ranked(*asked))) [[unlikely]] {
             return leave_to_slow_path(std::move(locked), chain, asked, nullptr);
         }

@@ -93,17 +93,20 @@ public:
         }
     }
 
-    void refuse(Caller& caller, Errc why, bool open_failed = false) noexcept {
+    /// `failed_open` is the fault of the open whose failure is the caller's answer, if one is.
+    void refuse(Caller& caller, Errc why, const SharedFault& failed_open = nullptr) noexcept {
         const PoolOptions& options = state_.options;
+        const bool open_failed = failed_open != nullptr;
         const bool hit_enclosing_limit = why == Errc::cancelled && caller.where == Where::queued &&
                                          caller.is_past_enclosing_limit();
         const bool was_outwaited =
             (why == Errc::timed_out || hit_enclosing_limit) && options.retry_opens;
-        caller.details = {.state = state_.self.lock(),
-                          .fault = caller.group != nullptr ? caller.group->fault : nullptr,
-                          .open_failed = open_failed,
-                          .carries_fault = open_failed || was_outwaited || why == Errc::unavailable,
-                          .hit_enclosing_limit = hit_enclosing_limit};
+        caller.details = {
+            .state = state_.self.lock(),
+            .fault = open_failed || caller.group == nullptr ? failed_open : caller.group->fault,
+            .open_failed = open_failed,
+            .carries_fault = open_failed || was_outwaited || why == Errc::unavailable,
+            .hit_enclosing_limit = hit_enclosing_limit};
         if (open_failed) caller.details->limit = options.open_timeout;
         if (hit_enclosing_limit) caller.details->limit = between(caller.since, state_.clock.now());
         if (caller.goal == Caller::Goal::resource) {
@@ -121,15 +124,24 @@ public:
         inventory_.effects->wakes.refuse(caller, why);
     }
 
-    [[nodiscard]] bool awaits_ready() const noexcept { return !ready_watchers_.empty(); }
+    [[nodiscard]] bool has_watchers() const noexcept {
+        return !ready_watchers_.empty() || !drain_watchers_.empty();
+    }
 
-    /// An open has failed. If it is `described`, the group's `fault` says why.
-    void charge_failure(Group& group, bool described, bool to_a_waiter) noexcept {
-        described = described && group.fault;
-        const Errc why = described ? group.fault->kind : Errc::open_failed;
+    /// An open has failed, and `fault` says why. It is null if memory has run out.
+    void charge_failure(Group& group, const SharedFault& fault, bool to_a_waiter) noexcept {
+        const Errc why = fault ? fault->kind : Errc::open_failed;
         Caller* const first = to_a_waiter ? group.first_in_line() : nullptr;
-        if (first != nullptr) refuse(*first, why, described);
-        while (!ready_watchers_.empty()) refuse(ready_watchers_.front(), why, described);
+        if (first != nullptr) refuse(*first, why, fault);
+        while (!ready_watchers_.empty()) refuse(ready_watchers_.front(), why, fault);
+    }
+
+    /// With no home there is no timer. Fails all who wait for `ready`, and the first in line of
+    /// each group that waits for time. True if the plan must run again.
+    [[nodiscard]] bool refuse_for_want_of_timer(const SharedFault& fault) noexcept {
+        const std::ptrdiff_t waiting = state_.waiting;
+        for (Group& group : inventory_.groups) charge_failure(group, fault, waits_for_time(group));
+        return state_.waiting < waiting;
     }
 
     /// When a tripped breaker begins to refuse callers. Until then they may wait for a young lease:
@@ -225,6 +237,15 @@ public:
     }
 
 private:
+    /// There is room for the group, or another key's idle resource that could make some, and yet
+    /// the plan has begun nothing. So a backoff, a breaker or `min_lifetime` holds it back.
+    [[nodiscard]] bool waits_for_time(const Group& group) const noexcept {
+        const std::ptrdiff_t under_way = group.promised + group.notified + group.live_opens() +
+                                         group.supply_checks.size() + state_.closing;
+        return under_way == 0 && group.slots < capacity_.group_maximum() &&
+               (capacity_.free_room(group) > 0 || state_.idle > group.idle.size());
+    }
+
     /// How many callers need not wait for a give-back: a resource or free room is there for each.
     [[nodiscard]] std::ptrdiff_t covered(Group& group) noexcept {
         const std::ptrdiff_t room = excess(capacity_.group_maximum(), group.slots);

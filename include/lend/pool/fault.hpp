@@ -52,8 +52,11 @@ template <class Failure>
     }
 }
 
-/// The fault of an open that cannot start, because the program is exiting.
-[[nodiscard]] inline SharedFault fault_of_exit() noexcept try {
+/// The fault of an open that has nowhere to run: the background thread could not start, or with no
+/// exception, the program is exiting.
+[[nodiscard]] inline SharedFault fault_of_no_home(const std::exception_ptr& exception) noexcept
+    try {
+    if (exception) return fault_of_open(exception);
     Fault fault;
     fault.kind = Errc::closed;
     fault.text = "the program is exiting";

@@ -122,11 +122,7 @@ private:
 
     [[gnu::noinline]] void finish(Locked locked, Effects& effects, JobRunner* here) noexcept {
         for (;;) {
-            planner_.run();
-            if (state.is_draining && state.waiting == 0 && !state.stopped) {
-                stop_locked();
-                planner_.run();
-            }
+            run_plan();
             const bool is_late = effects.caller != nullptr && effects.caller->must_give_up();
             while (Slot* const slot = is_late ? effects.to_destroy.pop() : nullptr)
                 inventory.add_job(*slot, nullptr);
@@ -149,6 +145,14 @@ private:
             begin(effects, here);
             outcomes.remove(*dropped);
         }
+    }
+
+    /// A drain that serves the waiters stops the pool once the last has gone.
+    void run_plan() noexcept {
+        planner_.run();
+        if (!state.is_draining || state.waiting > 0 || state.stopped) return;
+        stop_locked();
+        planner_.run();
     }
 
     void stop_locked() noexcept {
@@ -300,25 +304,32 @@ private:
             return here->set_timer(state.clock.at_home(due));
         }
         for (;;) {
-            // At exit, what a hook uses may be gone, so only a caller or a close starts a thread.
-            const bool is_needed = state.waiting + state.closing > 0 || admission.awaits_ready();
-            const auto called =
-                home_.call(inventory.timers.next(), !inventory.jobs.empty(), is_needed);
-            // With no home, opens fail, and the rest are dropped without their awaitable hooks.
-            Slot* const slot = called ? nullptr : inventory.jobs.pop();
-            if (slot == nullptr) return;
-            if (slot->stage == Slot::Stage::opening && !called.error()) {
-                outcomes.open_refused_at_exit(*slot);
-            } else if (slot->stage == Slot::Stage::opening) {
-                slot->fault = fault_of_open(called.error());
-                outcomes.open_ended(*slot, false, {});
-            } else if (slot->stage == Slot::Stage::closing) {
-                effects.to_destroy.push(*slot);
-            } else {
-                outcomes.hook_ended(*slot, {HookRunner::failure_of(slot->stage)});
+            // At exit, what a hook uses may be gone, so only a caller or a close gets a thread.
+            const bool has_callers = state.waiting > 0 || admission.has_watchers();
+            if (has_callers) Background::restart_if_exiting();
+            const auto called = home_.call(inventory.timers.next(), !inventory.jobs.empty(),
+                                           has_callers || state.closing > 0);
+            if (called) return;
+            const SharedFault why = fault_of_no_home(called.error());
+            if (Slot* const slot = inventory.jobs.pop()) {
+                give_up_job(*slot, why);
+            } else if (!admission.refuse_for_want_of_timer(why)) {
+                return;
             }
-            planner_.run();
+            run_plan();
             send_jobs_to_callers();
+        }
+    }
+
+    /// With no home, an open fails, and any other job's resource is dropped without its awaitable
+    /// hooks.
+    void give_up_job(Slot& slot, const SharedFault& why) noexcept {
+        if (slot.stage == Slot::Stage::opening) {
+            outcomes.open_has_no_home(slot, why);
+        } else if (slot.stage == Slot::Stage::closing) {
+            inventory.effects->to_destroy.push(slot);
+        } else {
+            outcomes.hook_ended(slot, {HookRunner::failure_of(slot.stage)});
         }
     }
 

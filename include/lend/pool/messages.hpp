@@ -55,7 +55,7 @@ struct CallerInfo {
     return text_of(seen.place) + tag + key_remark(", ", seen.key);
 }
 
-/// Why a caller was refused, for any reason but `closed` and a plain cancellation.
+/// Why a caller was refused, for any reason but a stopped pool and a plain cancellation.
 [[nodiscard]] inline std::string explanation(const Caller& caller, Errc why) {
     const Caller::Refusal& refusal = *caller.details;
     const Counts& counts = refusal.counts;
@@ -103,7 +103,7 @@ inline void tell_of_refusal(const Caller& caller, Errc why, std::string_view tex
     Fault fault = refusal.fault && refusal.carries_fault ? *refusal.fault : Fault();
     fault.text = explanation(caller, why);
     fault.is_answer = refusal.open_failed;
-    if (caller.goal == Caller::Goal::resource && why != Errc::open_failed)
+    if (caller.goal == Caller::Goal::resource && why != Errc::open_failed && why != Errc::closed)
         tell_of_refusal(caller, why, fault.text);
     return std::make_shared<Fault>(std::move(fault));
 }

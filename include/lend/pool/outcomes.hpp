@@ -101,15 +101,15 @@ public:
         is_wanted ? inventory_.add_job(slot, nullptr) : remove(slot);
     }
 
-    /// The open cannot start, because the program is exiting. That says nothing of the server, so
-    /// the breaker does not hear of it, and no retry would help its caller.
-    void open_refused_at_exit(Slot& slot) noexcept {
+    /// The open has nowhere to run. That says nothing of the server, so the breaker does not hear
+    /// of it. Nor is it retried, since that takes the home's timer.
+    void open_has_no_home(Slot& slot, const SharedFault& why) noexcept {
         Group& group = *slot.group;
+        const bool covers_a_waiter = slot.purpose == Purpose::supply;
         remove(slot);
-        slot.fault = fault_of_exit();
-        group.fault.swap(slot.fault);  // the old one leaves with the slot
+        group.totals.open_failed();
         group.spare_limits.pause(now());
-        admission_.charge_failure(group, true, true);
+        admission_.charge_failure(group, why, covers_a_waiter);
     }
 
     /// A check or a reset has ended.
@@ -149,7 +149,8 @@ public:
     void count_failure(Group& group, bool described, bool fails_a_waiter) noexcept {
         group.totals.open_failed();
         group.breaker.record_failure(options_.fail_fast_after, now(), random_.next(), backoff());
-        if (!options_.retry_opens) admission_.charge_failure(group, described, fails_a_waiter);
+        if (!options_.retry_opens)
+            admission_.charge_failure(group, described ? group.fault : nullptr, fails_a_waiter);
         inventory_.needs_plan(group);
     }
 

@@ -12,7 +12,7 @@ LEND_DETAIL_BEGIN_FRAMES
 namespace lend::detail::pq {
 
 /// Asks servers to stop what a connection is running, which hanging up would not. Its task can be
-/// cancelled at any moment, though the server be frozen. Copies share one bound on threads.
+/// cancelled though the server be frozen. Copies share one bound on threads.
 class Canceller {
 public:
 #ifdef LIBPQ_HAS_ASYNC_CANCEL

@@ -64,7 +64,7 @@ inline Task<Connected> connect_to_address(Conninfo target) {
 [[nodiscard]] inline std::optional<Duration> connect_timeout(const Conninfo& conninfo) noexcept {
     std::string_view text = trimmed(conninfo["connect_timeout"]);
     if (text.empty()) return forever;
-    if (text.starts_with('+')) text.remove_prefix(1);
+    if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
     int seconds = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
     if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;

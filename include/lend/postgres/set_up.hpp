@@ -28,7 +28,9 @@ struct SetUpThreads : HelperThreads {
     SetUpThreads() noexcept : HelperThreads(singleton_name, 8) {}
 };
 
-/// Counts the steps that are running, so that the end of the process can wait for them.
+/// Counts the steps that are running, so that the end of the process can wait for them. That
+/// comes when every unit has ended: each translation unit, of any module, that includes this
+/// header.
 class RunningSteps {
 public:
     static constexpr const char* singleton_name = "libpq's running steps";
@@ -69,7 +71,7 @@ public:
 private:
     Parker last_ended_;
     Lock lock_;      // guards all below
-    int units_ = 0;  // translation units, of any module, whose static objects may still connect
+    int units_ = 0;  // whose static objects may still connect
     int count_ = 0;
     bool is_stopped_ = false;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
 #include <cstdlib>
 #include <lend/base/lock.hpp>
 #include <lend/scheduler/scheduler_thread.hpp>
@@ -20,16 +19,23 @@ public:
     [[nodiscard]] static Loop* loop() {
         Background& self = instance();
         const Guard guard(self.lock_);
-        return self.exiting_thread_ == 0 ? &self.start() : nullptr;
+        return self.was_parked_ ? nullptr : &self.start();
     }
 
     /// For a static object whose destructor still uses a pool. Exit waits for that pool's jobs
-    /// before it destroys the next object. Null on every thread but the one that is exiting, since
-    /// the others could keep the program from ever ending.
+    /// before it destroys the next object. Only the exiting thread starts the scheduler again,
+    /// since the others could keep the program from ever ending. They get null unless it has.
     [[nodiscard]] static Loop* loop_during_exit() {
         Background& self = instance();
         const Guard guard(self.lock_);
-        return self.exiting_thread_ == thread_serial() ? &self.start() : nullptr;
+        return self.running_ || thread_state().has_parked_background ? &self.start() : nullptr;
+    }
+
+    /// The exiting thread calls this before it waits for another, whose work may need the
+    /// scheduler.
+    static void restart_if_exiting() noexcept try {
+        if (thread_state().has_parked_background) static_cast<void>(loop_during_exit());
+    } catch (...) {  // NOLINT(bugprone-empty-catch): whoever needs it is refused
     }
 
     /// A forked child has no such thread and must not touch its ring. It may start its own.
@@ -61,9 +67,10 @@ private:
     /// Lets closes and resets finish, so that none runs while older static objects are destroyed.
     static void park() noexcept {
         Background& self = instance();
+        thread_state().has_parked_background = true;
         {
             const Guard guard(self.lock_);
-            self.exiting_thread_ = thread_serial();
+            self.was_parked_ = true;
             if (!std::exchange(self.running_, false)) return;
         }
         SchedulerThread& thread = self.newest_->thread;
@@ -75,7 +82,7 @@ private:
     Lock lock_;  // guards all below
     Thread* newest_ = nullptr;
     bool running_ = false;
-    std::uint64_t exiting_thread_ = 0;  // its serial
+    bool was_parked_ = false;
 };
 
 template <class>

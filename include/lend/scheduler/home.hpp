@@ -39,7 +39,7 @@ public:
     }
 
     /// Tries this thread's executor, and falls back on the background scheduler. Throws if that
-    /// cannot start. Null during exit, unless this is the exiting thread and the work `is_needed`.
+    /// cannot start. During exit that is only for work that `is_needed`, and may be null.
     [[nodiscard]] JobRunner* find(bool is_needed) {
         attach(this_threads_loop_or_host(), true);
         if (!is_set_) attach(background_loop<>(), true);
