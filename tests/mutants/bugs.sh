@@ -25,8 +25,8 @@ bug 'the fast path takes back an invalidated resource' pool/state.hpp \
 bug 'room reserved for a key is never released' pool/shared_total.hpp \
     'room_.release(std::exchange(group.promised, kept) - kept);' 'group.promised = kept;'
 bug 'a failed open answers the youngest caller' pool/admission.hpp \
-    'refuse(*first, why, described);' \
-    'refuse(*group.queue.at(group.queue.waiting() - 1), why, described);'
+    'refuse(*first, why, fault);' \
+    'refuse(*group.queue.at(group.queue.waiting() - 1), why, fault);'
 bug 'a stalled open covers the next caller' pool/caller_steps.hpp \
     'while (!opens->empty() &&' 'while (false &&'
 bug 'a stalled check covers the next caller' pool/caller_steps.hpp \
@@ -36,7 +36,8 @@ bug "a pool with limits goes by its loop's last reading of the clock" pool/state
 bug 'an open that its home cuts short never starts again' pool/outcomes.hpp \
     'inventory_.add_job(slot, nullptr)' 'void()'
 bug "a pool's timer is not set at its next home" pool/manager.hpp \
-    'home_.call(due, has_jobs,' 'home_.call(here != nullptr ? never : due, has_jobs,'
+    'home_.call(inventory.timers.next(),' \
+    'home_.call(here != nullptr ? never : inventory.timers.next(),'
 bug 'a caller who comes after invalidate gets an older open' pool/outcomes.hpp \
     'group.invalidated_after = state_.last_sequence;' 'group.invalidated_after = Slot::lost;'
 bug 'a draining pool lends to a newcomer' pool/planner.hpp \
