@@ -147,7 +147,7 @@ private:
         }
     }
 
-    /// A drain that serves the waiters stops the pool once the last has gone.
+    /// Runs the plan, and stops a draining pool once its last waiter has gone.
     void run_plan() noexcept {
         planner_.run();
         if (!state.is_draining || state.waiting > 0 || state.stopped) return;

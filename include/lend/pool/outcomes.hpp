@@ -105,11 +105,11 @@ public:
     /// of it. Nor is it retried, since that takes the home's timer.
     void open_has_no_home(Slot& slot, const SharedFault& why) noexcept {
         Group& group = *slot.group;
-        const bool covers_a_waiter = slot.purpose == Purpose::supply;
+        const bool is_supply = slot.purpose == Purpose::supply;  // any waiter counts on it
         remove(slot);
         group.totals.open_failed();
         group.spare_limits.pause(now());
-        admission_.charge_failure(group, why, covers_a_waiter);
+        admission_.charge_failure(group, why, is_supply);
     }
 
     /// A check or a reset has ended.

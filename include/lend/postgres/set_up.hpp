@@ -28,8 +28,8 @@ struct SetUpThreads : HelperThreads {
     SetUpThreads() noexcept : HelperThreads(singleton_name, 8) {}
 };
 
-/// Counts the steps that are running, so that the end of the process can wait for them. That
-/// comes when every unit has ended: each translation unit, of any module, that includes this
+/// Counts the steps that are running, so that the end of the process can wait for them. It
+/// waits when the last unit ends. A unit is a translation unit, of any module, that includes this
 /// header.
 class RunningSteps {
 public:

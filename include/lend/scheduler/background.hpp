@@ -24,15 +24,15 @@ public:
 
     /// For a static object whose destructor still uses a pool. Exit waits for that pool's jobs
     /// before it destroys the next object. Only the exiting thread starts the scheduler again,
-    /// since the others could keep the program from ever ending. They get null unless it has.
+    /// since the others could keep the program from ever ending. They get null while it is stopped.
     [[nodiscard]] static Loop* loop_during_exit() {
         Background& self = instance();
         const Guard guard(self.lock_);
         return self.running_ || thread_state().has_parked_background ? &self.start() : nullptr;
     }
 
-    /// The exiting thread calls this before it waits for another, whose work may need the
-    /// scheduler.
+    /// For a thread that is about to wait for others. If it is the exiting thread, they may need
+    /// the scheduler and cannot start it.
     static void restart_if_exiting() noexcept try {
         if (thread_state().has_parked_background) static_cast<void>(loop_during_exit());
     } catch (...) {  // NOLINT(bugprone-empty-catch): whoever needs it is refused

@@ -39,7 +39,8 @@ public:
     }
 
     /// Tries this thread's executor, and falls back on the background scheduler. Throws if that
-    /// cannot start. During exit that is only for work that `is_needed`, and may be null.
+    /// cannot start. During exit it falls back only for work that `is_needed`. Null if it finds no
+    /// home.
     [[nodiscard]] JobRunner* find(bool is_needed) {
         attach(this_threads_loop_or_host(), true);
         if (!is_set_) attach(background_loop<>(), true);
