@@ -2,6 +2,7 @@
 
 #include <lend/base/errc.hpp>
 #include <lend/pool/fault.hpp>
+#include <lend/task/effect.hpp>
 #include <ostream>
 #include <string>
 #include <system_error>
@@ -19,7 +20,8 @@ public:
 
     [[nodiscard]] Errc kind() const noexcept { return kind_; }
 
-    /// What `open` returned, if that is the cause; otherwise null.
+    /// What `open` returned, if that is the cause, or what the resource has to say of work that was
+    /// cut short. Otherwise null.
     [[nodiscard]] const Failure* failure() const noexcept {
         return fault_ ? static_cast<const Failure*>(fault_->failure.get()) : nullptr;
     }
@@ -48,6 +50,13 @@ private:
 
     detail::SharedFault fault_;
     Errc kind_;
+};
+
+template <detail::CanDoubt Failure>
+struct detail::Doubt<PoolError<Failure>> {
+    [[nodiscard]] static PoolError<Failure> about(const char* effect, Errc limit) {
+        return {limit, fault_of(Doubt<Failure>::about(effect, limit))};
+    }
 };
 
 }  // namespace lend

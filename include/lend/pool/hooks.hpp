@@ -3,6 +3,7 @@
 #include <concepts>
 #include <functional>
 #include <lend/pool/slot.hpp>
+#include <lend/pool/use.hpp>
 #include <new>
 #include <type_traits>
 
@@ -128,6 +129,9 @@ struct OpenHookKind {
             resource.emplace(*std::forward<R>(outcome));
         } else {
             slot.fault = fault_of<Failure>(std::forward<R>(outcome).error());
+        }
+        if constexpr (FollowsItsUse<Resource>) {
+            if (resource) Use<Resource>::opened(*resource);
         }
         return resource.has_value();
     }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <lend/pool/acquire.hpp>
+#include <lend/pool/use.hpp>
 #include <lend/scheduler/run.hpp>
 #include <lend/task/time_left.hpp>
 #include <optional>
@@ -87,13 +88,19 @@ public:
             if (!lease) return fail(std::move(lease).error());
             if (!has_time()) return too_late(*lease);
             std::optional<Stored<Done>> done;
+            WorkWatch<Resource> watch;
+            watch.begin(lease->resource(), nullptr);
             if constexpr (is_awaitable) {
                 const Result<void> ran =
                     lend::run(await_work(lease->resource(), done).until(due).cancel_on(token));
-                if (!ran) return fail(Error(static_cast<Errc>(ran.error().value())));
+                if (!ran) {
+                    const auto limit = static_cast<Errc>(ran.error().value());
+                    return fail(cut_short<Error>(limit, watch.end()));
+                }
             } else {
                 done.emplace(call_work(lease->resource()));
             }
+            watch.end();
             if (end_lease(*lease, *done)) return value_of(std::move(*done));
         }
     }
@@ -161,6 +168,8 @@ class With<L, Work, IsStale>::Operation final : public Routine {
         std::conditional_t<is_awaitable, std::invoke_result_t<Work&, Resource&>, Task<>>;
 
 public:
+    using Cause = Error;
+
     explicit Operation(With&& with) : with_(std::move(with)) {}
 
     [[gnu::always_inline]] Step start(Chain& chain) noexcept { return chain.begin_routine(*this); }
@@ -171,6 +180,7 @@ public:
         } catch (...) {
             exception_ = std::current_exception();
             work_.reset();
+            watch_.end();
             lease_.reset();
         }
         chain.pop();
@@ -181,21 +191,11 @@ public:
         return std::move(*value_);
     }
 
-    static constexpr bool explains_cancellation =
-        std::is_same_v<Value, Done> && ExplainsCancellation<typename Described<Awaited>::Operation>;
-
-    /// For a limit that has unwound it: why it was still waiting for a lease, if it was, or what
-    /// its work has to say.
-    [[nodiscard]] auto explain_timeout() {
-        using Explanation =
-            std::conditional_t<explains_cancellation, typename Value::error_type, Error>;
-        std::optional<Explanation> why;
-        if (stage_ == Stage::acquiring) why = first_->explain_timeout();
-        if (stage_ == Stage::acquiring_fresh) why = fresh_->explain_timeout();
-        if constexpr (explains_cancellation) {
-            if (work_) why = work_->explain_timeout();
-        }
-        return why;
+    /// For a limit that has unwound it: why it was still waiting for a lease, if it was.
+    [[nodiscard]] std::optional<Error> explain_timeout() {
+        if (stage_ == Stage::acquiring) return first_->explain_timeout();
+        if (stage_ == Stage::acquiring_fresh) return fresh_->explain_timeout();
+        return std::nullopt;
     }
 
     /// For a caller who has no executor.
@@ -230,6 +230,7 @@ private:
         if constexpr (is_awaitable) {
             stage_ = Stage::working;
             Resource& resource = lease_.emplace(std::move(*lease)).resource();
+            watch_.begin(resource, &chain);
             const bool is_done =
                 chain.await(work_.emplace(describe(std::invoke(with_.work_, resource))));
             return is_done ? Next::go_on : Next::wait;
@@ -242,6 +243,7 @@ private:
         if constexpr (is_awaitable) {
             Stored<Done> done = outcome_of_work();
             work_.reset();  // first, since what the work was given may use the resource as it goes
+            watch_.end();
             return conclude(*lease_, std::move(done));
         }
         return Next::end;
@@ -276,6 +278,7 @@ private:
     Running<decltype(std::declval<const L&>().acquire())> first_;
     Running<decltype(std::declval<const L&>().acquire_fresh())> fresh_;
     std::optional<Lease<Resource>> lease_;  // while awaitable work runs
+    [[no_unique_address]] WorkWatch<Resource> watch_;
     Running<Described<Awaited>> work_;
     std::optional<Value> value_;
     std::exception_ptr exception_;

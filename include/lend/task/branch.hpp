@@ -39,10 +39,6 @@ template <class Operation>
 concept ExplainsTimeout =
     requires(Operation& operation) { operation.explain_timeout().has_value(); };
 
-/// The same, where that error matters whatever has unwound it: its effect may or may not stand.
-template <class Operation>
-concept ExplainsCancellation = ExplainsTimeout<Operation> && Operation::explains_cancellation;
-
 /// A chain of kind `Kind` that runs one description.
 template <Description D, std::derived_from<Chain> Kind>
 class Branch : public Kind {

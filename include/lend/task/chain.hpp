@@ -112,6 +112,14 @@ public:
         if (tree_ != nullptr) tree_->foreign_waits += change;
     }
 
+    /// Null unless it, or a child that has ended, may have done what unwinding cannot undo. Then
+    /// this is a word for the latest such thing, such as "commit".
+    [[nodiscard]] const char* effect() const noexcept { return effect_; }
+
+    void note_effect(const char* effect) noexcept {
+        if (effect != nullptr) effect_ = effect;
+    }
+
     void cancel() noexcept;
     /// Cancels, and drops even a finished result: whoever wanted it is gone.
     void abandon() noexcept;
@@ -307,6 +315,7 @@ private:
     Tree* tree_ = nullptr;
     mutable std::atomic<TimePoint> deadline_{never};
     DeferredLimit* deferred_limit_ = nullptr;
+    const char* effect_ = nullptr;
     int budget_ = full_budget;
     int allowance_ = full_budget;  // the budget of each turn; none once cancelled
     Step next_ = Step::wait;       // what the task that last suspended left for the trampoline

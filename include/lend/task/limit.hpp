@@ -3,6 +3,7 @@
 #include <lend/base/result.hpp>
 #include <lend/task/branch.hpp>
 #include <lend/task/deadline.hpp>
+#include <lend/task/effect.hpp>
 #include <lend/task/stop_token.hpp>
 #include <lend/task/task_group.hpp>
 #include <optional>
@@ -45,6 +46,7 @@ template <Description D, std::derived_from<Chain> Kind = LocalChain>
 class SingleChild : public TaskGroup {
 public:
     static constexpr bool revocable = Chain::is_revocable<typename D::Operation>;
+    using Cause = CauseOf<typename D::Operation>;
 
     explicit SingleChild(D&& description) : child_(std::move(description), *this) {
         add_child(child_);
@@ -53,15 +55,6 @@ public:
     Step woken(Chain& parent) noexcept override {
         if (!parent.cancelled()) return Step::proceed;
         return child_.finished && !revocable ? Step::proceed : Step::unwind;
-    }
-
-    static constexpr bool explains_cancellation = ExplainsCancellation<typename D::Operation>;
-
-    [[nodiscard]] decltype(explanation_of(std::declval<typename D::Operation&>())) explain_timeout()
-        const
-        requires explains_cancellation
-    {
-        return child_.explained;
     }
 
     [[nodiscard]] bool launch_at_home(Root& root)
@@ -77,10 +70,10 @@ protected:
     typename WithErrors<typename D::Value>::type finish_or(Errc limit) {
         using Error = typename WithErrors<typename D::Value>::type::error_type;
         if constexpr (requires { Error(*child_.explained); }) {
-            if ((limit == Errc::timed_out || explains_cancellation) && child_.explained)
+            if (limit == Errc::timed_out && child_.explained && child_.effect() == nullptr)
                 return lend::fail(*child_.explained);
         }
-        if (!child_.finished) return lend::fail(limit);
+        if (!child_.finished) return lend::fail(cut_short<Error, Cause>(limit, child_.effect()));
         if constexpr (std::is_void_v<typename D::Value>) {
             child_.finish();
             return {};

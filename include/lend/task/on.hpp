@@ -125,6 +125,7 @@ public:
 
         Step woken(Chain& parent) noexcept override {
             if (&there_ != &parent.loop()) --parent.loop().awaited_outside;
+            parent.note_effect(this->effect());
             return parent.cancelled() && (!finished_ || revocable) ? Step::unwind : Step::proceed;
         }
 

@@ -33,6 +33,7 @@ public:
     /// The last child to call this wakes the parent.
     void remove_child(ChildLink& child) noexcept {
         children_.remove(child);
+        parent_->note_effect(child.chain().effect());
         if (children_.empty() && !starting_) parent_->wake();
     }
 

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <concepts>
+#include <lend/task/chain.hpp>
+#include <utility>
+
+namespace lend::detail {
+
+/// Specialised for a resource of lend's own that needs to hear more of its use than hooks tell.
+template <class Resource>
+struct Use;
+
+template <class Resource>
+concept FollowsItsUse = requires(Resource& resource) {
+    // Its `open` has ended, whoever wrote that.
+    Use<Resource>::opened(resource);
+    // The work of a `with` begins, and ends. The second gives the work's effect, as a chain has it.
+    Use<Resource>::begin_work(resource);
+    { Use<Resource>::end_work(resource) } -> std::same_as<const char*>;
+};
+
+/// Brackets the work of a `with`. The resource is asked for the effect, since the work may be
+/// another library's coroutine, whose waits run in chains of their own.
+template <class Resource>
+class WorkWatch {
+public:
+    static void begin(Resource&, Chain*) noexcept {}
+    static const char* end() noexcept { return nullptr; }
+};
+
+template <FollowsItsUse Resource>
+class WorkWatch<Resource> {
+public:
+    WorkWatch() = default;
+    WorkWatch(const WorkWatch&) = delete;
+    WorkWatch& operator=(const WorkWatch&) = delete;
+    ~WorkWatch() { end(); }
+
+    /// `chain` is null on a plain thread.
+    void begin(Resource& resource, Chain* chain) noexcept {
+        resource_ = &resource;
+        chain_ = chain;
+        Use<Resource>::begin_work(resource);
+    }
+
+    /// Before the lease ends.
+    const char* end() noexcept {
+        if (resource_ == nullptr) return nullptr;
+        const char* const effect = Use<Resource>::end_work(*std::exchange(resource_, nullptr));
+        if (chain_ != nullptr) chain_->note_effect(effect);
+        return effect;
+    }
+
+private:
+    Resource* resource_ = nullptr;
+    Chain* chain_ = nullptr;
+};
+
+}  // namespace lend::detail
