@@ -1,4 +1,5 @@
 // A program whose global pool says goodbye over TLS after `main`: exiting AUTHORITY PORT.
+// With no arguments it prints its minimum version of TLS, which OpenSSL reads once for a process.
 
 #include <lend/pool.hpp>
 #include <lend/tls.hpp>
@@ -22,7 +23,10 @@ lend::Task<> say_goodbye(int port, lend::TlsContext context) {
 
 }  // namespace
 
-int main(int, char** arguments) {
+int main(int count, char** arguments) {
+    if (count == 1)
+        return std::printf("%ld\n",
+                           SSL_CTX_get_min_proto_version(lend::TlsContext().native_handle())) < 0;
     const lend::TlsContext context({.ca_file = arguments[1]});
     const int port = std::stoi(arguments[2]);
     pool = TlsPool::of({}, {.open = [=] { return lend::connect_tls("127.0.0.1", port, context); },

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <fstream>
 #include <random>
 #include <string>
 #include <vector>
@@ -115,8 +116,14 @@ TEST_CASE("a certificate that will not do is refused by name") {
     CHECK(refusal(authority.issue(here), "LocalHost", context) == "accepted");
     CHECK(refusal(elsewhere, "localhost", context) == failed + "hostname mismatch");
     CHECK(refusal(elsewhere, "127.0.0.1", context) == failed + "IP address mismatch");
-    CHECK(refusal(authority.issue(here, -1), "localhost", context) ==
+    CHECK(refusal(authority.issue(here, -1h), "localhost", context) ==
           failed + "certificate has expired");
+    // A common name counts only in a certificate that has no other.
+    CHECK(refusal(authority.issue(nullptr, 1h, "localhost"), "localhost", context) == "accepted");
+    for (const char* other : {"URI:spiffe://shop/other", "IP:127.0.0.1", "email:a@shop.example"}) {
+        CHECK(refusal(authority.issue(other, 1h, "localhost"), "localhost", context) ==
+              failed + "hostname mismatch");
+    }
     const std::string unknown = failed + "unable to get local issuer certificate";
     CHECK(refusal(stranger.issue(here), "localhost", context) == unknown);
     CHECK(refusal(authority.issue(here), "localhost", TlsContext({})) == unknown);
@@ -236,6 +243,128 @@ TEST_CASE("the end of a TLS stream is told from a hang-up and neither raises SIG
     });
 }
 
+TEST_CASE("what was written arrives with its goodbye though the socket is closed at once") {
+    const bool has_reader = GENERATE(false, true);
+    const bool are_tickets_late = GENERATE(false, true);
+    Authority authority;
+    const TlsContext context({.ca_file = authority.file()});
+    std::atomic<bool> has_sent_tickets = false;
+    std::atomic<bool> is_closed = false;
+    std::atomic<std::size_t> received = 0;
+    std::atomic<int> ending = -1;
+    const TlsServer server(authority.issue(here), [&](SSL* connection) {
+        if (are_tickets_late) SSL_set_num_tickets(connection, 0);
+        SSL_accept(connection);
+        has_sent_tickets = true;
+        is_closed.wait(false);
+        if (are_tickets_late) SSL_new_session_ticket(connection), SSL_do_handshake(connection);
+        std::array<char, 16384> bytes{};
+        int count = 0;
+        while ((count = SSL_read(connection, bytes.data(), bytes.size())) > 0)
+            received += static_cast<std::size_t>(count);
+        ending = SSL_get_error(connection, count);
+    });
+    const std::string text(500'000, 'x');  // more than the server's kernel takes unread
+    run_for_real([&]() -> Task<> {
+        auto socket = (co_await connect_tls("127.0.0.1", server.port(), context)).value();
+        while (!has_sent_tickets) co_await sleep(1ms);
+        const auto read = [&]() -> Task<> {
+            if (has_reader) static_cast<void>(co_await socket.read_line());
+        };
+        const auto write = [&]() -> Task<> {
+            (co_await socket.write_all(text)).value();
+            socket.close();
+        };
+        co_await all(read(), write());
+    });
+    is_closed = true;
+    is_closed.notify_one();
+    REQUIRE(eventually([&] { return ending != -1; }));
+    CHECK(received == text.size());
+    CHECK(ending == SSL_ERROR_ZERO_RETURN);
+}
+
+TEST_CASE("a server that fails every resumption fails no connection") {
+    Authority authority;
+    const TlsContext context({.ca_file = authority.file()});
+    // With no session id context, this is what OpenSSL does.
+    const TlsServer server(authority.issue(here), [](SSL* connection) {
+        SSL_set_max_proto_version(connection, TLS1_2_VERSION);
+        SSL_set_verify(connection, SSL_VERIFY_PEER, nullptr);
+        echo_all(connection);
+    });
+    for (int i = 0; i < 4; ++i)
+        CHECK(outcome(run(connect_tls("127.0.0.1", server.port(), context).within(patience))) ==
+              success);
+}
+
+/// Gives "resumed", "new" or the error. The exchange takes the next session in.
+std::string greet(const TlsServer& server, const TlsContext& context) {
+    auto socket = run(connect_tls("127.0.0.1", server.port(), context).within(patience));
+    if (!socket) return socket.error().message();
+    run(socket->write_all("hello\n")).value();
+    const auto line = run(socket->read_line().within(patience));
+    if (!line) return line.error().message();
+    return SSL_session_reused(socket->native_handle()) == 1 ? "resumed" : "new";
+}
+
+TEST_CASE("a session is forgotten after a fatal alert") {
+    Authority authority;
+    const TlsContext context({.ca_file = authority.file()});
+    int served = 0;
+    const TlsServer server(authority.issue(here), [&](SSL* connection) {
+        if (++served != 3) return echo_all(connection);
+        SSL_accept(connection);
+        static_cast<void>(::write(SSL_get_fd(connection), "\x17\x03\x03\x00\x01x", 6));
+        echo_all(connection);
+    });
+    CHECK(greet(server, context) == "new");
+    CHECK(greet(server, context) == "resumed");
+    CHECK(greet(server, context) != "resumed");
+    CHECK(greet(server, context) == "new");
+}
+
+TEST_CASE("no session outlives a certificate of its chain") {
+    const bool is_the_servers = GENERATE(false, true);
+    Authority authority(is_the_servers ? 1h : 3s);
+    const TlsContext context({.ca_file = authority.file()});
+    const TlsServer server(authority.issue(here, is_the_servers ? 3s : 1h), echo_all);
+    std::string last;
+    CHECK(eventually([&] {
+        std::this_thread::sleep_for(100ms);
+        last = greet(server, context);
+        return last != "new" && last != "resumed";
+    }));
+    CHECK(last == "certificate verify failed: certificate has expired");
+}
+
+TEST_CASE("a read sends the refusal to renegotiate") {
+    Authority authority;
+    const TlsContext context({.ca_file = authority.file()});
+    const TlsServer server(authority.issue(here), [](SSL* connection) {
+        SSL_set_max_proto_version(connection, TLS1_2_VERSION);
+        std::array<char, 64> bytes{};
+        SSL_accept(connection);
+        SSL_read(connection, bytes.data(), bytes.size());
+        SSL_renegotiate(connection);
+        SSL_do_handshake(connection);
+        SSL_peek(connection, bytes.data(), 1);
+    });
+    CHECK(greet(server, context).ends_with("alert handshake failure"));
+}
+
+TEST_CASE("the system's minimum version of TLS is never lowered") {
+    const Authority folder;
+    const std::string policy = folder.file() + ".cnf";
+    for (const auto& [system, lends] :
+         {std::pair("TLSv1.3", TLS1_3_VERSION), {"TLSv1", TLS1_2_VERSION}}) {
+        std::ofstream(policy) << "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n"
+                              << "[c]\nMinProtocol = " << system << '\n';
+        CHECK(ending_of({"env", "OPENSSL_CONF=" + policy, LEND_TEST_TLS_EXITING}) ==
+              std::to_string(lends) + ", exited with code 0");
+    }
+}
+
 TEST_CASE("a handshake with a server that is silent or speaks no TLS leaves no descriptor") {
     const TlsContext context({.verify = false});
     run_for_real([&]() -> Task<> {
@@ -245,13 +374,13 @@ TEST_CASE("a handshake with a server that is silent or speaks no TLS leaves no d
         CHECK(outcome(silent) == Errc::timed_out);
         static_cast<void>(co_await listener.accept());
 
-        const auto greet = [&]() -> Task<Socket> {
+        const auto welcome = [&]() -> Task<Socket> {
             auto client = (co_await listener.accept()).value();
             (co_await client.write_all("220 mail ready\r\n")).value();
             co_return client;
         };
         auto [plain, client] =
-            co_await all(connect_tls("127.0.0.1", listener.port(), context), greet());
+            co_await all(connect_tls("127.0.0.1", listener.port(), context), welcome());
         CHECK(plain.error().message() == "wrong version number");
         client.close();
         CHECK(open_descriptors() == before);

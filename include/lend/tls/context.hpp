@@ -1,7 +1,9 @@
 #pragma once
 
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
+#include <ctime>
 #include <initializer_list>
 #include <lend/base/always_shared.hpp>
 #include <lend/base/result.hpp>
@@ -10,6 +12,7 @@
 #include <lend/tls/error.hpp>
 #include <lend/tls/session_cache.hpp>
 #include <memory>
+#include <optional>
 #include <string>
 #include <system_error>
 
@@ -38,10 +41,13 @@ public:
         SSL_CTX* const context = native_handle();
         if (context == nullptr)
             throw std::system_error(detail::take_tls_error(), "lend: TlsContext");
-        SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+        // The system's policy may ask for more.
+        if (SSL_CTX_get_min_proto_version(context) < TLS1_2_VERSION)
+            SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
         // With renegotiation, a write could have to read.
         SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
         SSL_CTX_set_verify(context, options.verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, nullptr);
+        SSL_CTX_set_cert_verify_callback(context, verify_chain, nullptr);
         SSL_CTX_set_session_cache_mode(context,
                                        SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL_STORE);
         SSL_CTX_sess_set_new_cb(context, keep_session);
@@ -82,6 +88,7 @@ private:
     struct Server {
         std::shared_ptr<Shared> context;
         std::string name;
+        std::optional<std::time_t> offered{};  // the expiry of the session that it offers
     };
 
     template <class Load>
@@ -94,9 +101,23 @@ private:
             std::string("lend: TlsOptions::") + field + " \"" + detail::escaped(file) + '"');
     }
 
+    /// OpenSSL would match the common name of a certificate whose other names are all of other
+    /// kinds, such as URIs.
+    static int verify_chain(X509_STORE_CTX* store, void*) noexcept {
+        if (X509_get_ext_by_NID(X509_STORE_CTX_get0_cert(store), NID_subject_alt_name, -1) >= 0) {
+            X509_VERIFY_PARAM* const wanted = X509_STORE_CTX_get0_param(store);
+            X509_VERIFY_PARAM_set_hostflags(wanted, X509_VERIFY_PARAM_get_hostflags(wanted) |
+                                                        X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+        }
+        return X509_verify_cert(store) > 0 ? 1 : 0;
+    }
+
     static int keep_session(SSL* connection, SSL_SESSION* session) noexcept try {
         const auto& server = *static_cast<const Server*>(SSL_get_app_data(connection));
-        server.context->sessions.keep(server.name, *session);
+        const bool is_resumed = SSL_session_reused(connection) == 1;
+        server.context->sessions.keep(
+            server.name, *session,
+            is_resumed ? server.offered.value_or(0) : detail::expiry_of_chain(*connection));
         return 0;  // OpenSSL still owns `session`
     } catch (const std::bad_alloc&) {
         return 0;

@@ -34,8 +34,10 @@ public:
         return tls().socket().set_options(options);
     }
 
-    /// As `Socket::close`.
+    /// As `Socket::close`. If the server's session tickets may still be on their way, the
+    /// descriptor is released later, in the background.
     void close() noexcept {
+        if (transport_ && tls().end_lone_read()) transport_.reset();
         if (transport_) close_over(tls().socket().native_handle());
     }
 
@@ -46,13 +48,16 @@ private:
         : Stream(std::move(transport)) {}
 
     static Task<Result<TlsSocket>> open(Result<std::string> host, int port, TlsContext context) {
-        auto socket = co_await detail::connect_tcp(host, port, {});
-        if (!socket) co_return fail(socket.error());
-        auto transport =
-            std::make_shared<detail::TlsTransport>(std::move(*socket), context, *host, port);
-        const auto done = co_await transport->shake_hands();
-        if (!done) co_return fail(done.error());
-        co_return TlsSocket(std::move(transport));
+        // Some servers fail any handshake that offers a session, and nothing has been sent yet.
+        for (bool resumes = true;; resumes = false) {
+            auto socket = co_await detail::connect_tcp(host, port, {});
+            if (!socket) co_return fail(socket.error());
+            auto transport = std::make_shared<detail::TlsTransport>(std::move(*socket), context,
+                                                                    *host, port, resumes);
+            const auto done = co_await transport->shake_hands();
+            if (done) co_return TlsSocket(std::move(transport));
+            if (!transport->has_offered_session()) co_return fail(done.error());
+        }
     }
 
     [[nodiscard]] detail::TlsTransport& tls() const noexcept {
