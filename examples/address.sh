@@ -7,13 +7,14 @@ parse_address() {
     local text=$1
     local hint="write host, host:port, [::1]:port or ${3:-tcp}://host:port"
     scheme=
-    # Checked first, so that no message repeats a password.
+    # No message repeats the text, which may hold a password.
     [[ $text != *@* ]] || die "an address cannot hold a user or password: $hint"
 
     text=${text#"${text%%[![:space:]]*}"}
     text=${text%"${text##*[![:space:]]}"}
     if [[ $text == *://* ]]; then
         scheme=${text%%://*} scheme=${scheme,,}
+        [[ $scheme =~ ^[a-z0-9+]+$ ]] || die "that is not an address: $hint"
         [[ " ${*:3} tcp " == *" $scheme "* ]] || die "$scheme:// is not supported: $hint"
         text=${text#*://}
         text=${text%%[/?]*}
@@ -30,10 +31,10 @@ parse_address() {
     elif [[ $text =~ ^($name)($gap:$gap(.+))?$ ]]; then
         host=${BASH_REMATCH[1]} port=${BASH_REMATCH[3]:-$2}
     else
-        die "'$1' is not an address: $hint"
+        die "that is not an address: $hint"
     fi
     if [[ ! $port =~ ^[0-9]{1,5}$ ]] || ((10#$port < 1 || 10#$port > 65535)); then
-        die "'$port' is not a port: write a number from 1 to 65535"
+        die "what follows the host is not a port: write a number from 1 to 65535"
     fi
     port=$((10#$port))
 }
