@@ -24,7 +24,7 @@ lend::Task<std::string> route(pg::Pool pool, std::string path) {
     }
     const auto rows = co_await pool.with([&path](pg::Connection& db) {
         const std::string seconds = path.substr(path.find('/', 1) + 1);
-        // Past the limit, the pool cancels the query and drops the connection.
+        // Past the limit, the server is told to stop the query, and the connection is kept.
         return db.query("SELECT pg_backend_pid(), pg_sleep($1)", seconds).within(5s);
     });
     if (!rows) co_return response("503 Service Unavailable", rows.error().message() + '\n');
@@ -72,9 +72,8 @@ lend::Task<> app(pg::Pool pool) {
 }
 
 int main(int argc, char** argv) try {
-    const bool has_pgbouncer = argc == 3 && std::string(argv[2]) == "--pgbouncer";
-    if (argc != 2 && !has_pgbouncer) {
-        std::cerr << "usage: postgres CONNINFO [--pgbouncer]\n";
+    if (argc != 2) {
+        std::cerr << "usage: postgres CONNINFO\n";
         return 1;
     }
     const lend::PoolOptions options{
@@ -89,8 +88,7 @@ int main(int argc, char** argv) try {
         .max_lifetime = 30min,
         .keepalive = 30s,
     };
-    lend::run(app(pg::pool(argv[1], options,
-                           has_pgbouncer ? pg::Options{.statement_cache = 0} : pg::Options())));
+    lend::run(app(pg::pool(argv[1], options)));
 } catch (const std::exception& error) {
     std::cerr << "postgres: " << error.what() << '\n';
     return 1;

@@ -95,7 +95,7 @@ lend::Task<> wait_out_stuck_kerberos() {
     auto lease = (co_await pool.acquire()).value();
     const std::string pipe = pipe_for_kerberos();
     static_cast<void>(co_await lease.resource().query("SELECT pg_sleep(60)").within(10ms));
-    lease.close();
+    lease.discard();
     int writer = -1;  // until the pipe has a reader
     while (writer < 0) {
         static_cast<void>(co_await pool.acquire().within(10ms));

@@ -129,7 +129,8 @@ TEST_CASE("money is intact while backends are terminated and the server restarts
 
 TEST_CASE("the next borrower gets no transaction or notification or running query") {
     const Server server;
-    const auto pool = pg::pool(server.conninfo, {.maximum = 1});
+    const pg::Reset reset = GENERATE(pg::Reset::session, pg::Reset::transaction);
+    const auto pool = pg::pool(server.conninfo, {.maximum = 1}, {.reset = reset});
     run_for_real([&]() -> Task<> {
         auto lease = (co_await pool.acquire()).value();
         const int pid = pid_of(lease.resource());
@@ -150,13 +151,13 @@ TEST_CASE("the next borrower gets no transaction or notification or running quer
                                    "pg_stat_activity WHERE pid = $1",
                                    pid));
         lease.give_back();
-        co_await server.until("SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = $1", pid);
+        co_await server.until("SELECT state = 'idle' FROM pg_stat_activity WHERE pid = $1", pid);
 
         // A backend that was terminated while it was idle costs no caller an error.
         lease = (co_await pool.acquire()).value();
-        const int next = pid_of(lease.resource());
+        CHECK(pid_of(lease.resource()) == pid);
         lease.give_back();
-        co_await server.terminate(next);
+        co_await server.terminate(pid);
         lease = (co_await pool.acquire()).value();
         co_await must(lease.resource(), "SELECT 1");
     });
@@ -181,7 +182,38 @@ TEST_CASE("a frozen server keeps no slot and a bounded number of threads") {
         CHECK(unopened.error().message() == "could not open a resource: timed out after 1 s");
         (co_await pool.drain()).value();
         CHECK(pool.stats().dropped == 8);
-        CHECK(thread_count() <= threads + 4 + 8);  // those that cancel, and those that set up
+        CHECK(thread_count() <= threads + 1 + 4 + 8);  // to wait, to cancel, and to set up
+    });
+}
+
+TEST_CASE("a connection is dropped once its server has left the role that was asked for") {
+    Server server;
+    run_for_real([&]() -> Task<> {
+        // The old primary is played by a session that a reload makes read-only.
+        const auto writers =
+            pg::pool(server.conninfo + " target_session_attrs=read-write", {.maximum = 1});
+        co_await borrow(writers, "SET default_transaction_read_only = on");
+        co_await borrow(writers, "CREATE TABLE t (n int)");
+        CHECK(writers.stats().opened == 1);
+        co_await server.ask("ALTER ROLE lend SET default_transaction_read_only = off");
+        co_await server.ask("ALTER SYSTEM SET default_transaction_read_only = on");
+        co_await server.ask("SELECT pg_reload_conf()");
+        int failures = 0;
+        for (int writes = 0; writers.stats().opened == 1 || ++writes < 20;) {
+            const std::string outcome = co_await borrow(writers, "INSERT INTO t VALUES (1)");
+            failures += outcome.empty() ? 0 : 1;
+            REQUIRE(failures <= 1);
+        }
+
+        const std::string port = co_await server.order("replica");
+        const auto readers =
+            pg::pool(server.conninfo + " target_session_attrs=standby port=" + port);
+        std::string outcome = co_await borrow(readers, "SELECT pg_is_in_recovery()");
+        CHECK(outcome == "t");
+        co_await server.order("promote");
+        co_await borrow(readers, "SELECT");
+        outcome = co_await borrow(readers, "SELECT pg_is_in_recovery()");
+        CHECK(mentions(outcome, "server is not in hot standby mode"));
     });
 }
 

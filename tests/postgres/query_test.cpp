@@ -1,10 +1,12 @@
-// One connection: values, rows, errors, prepared statements and transactions.
+// One connection: values, rows, errors and transactions.
 
 #include <poll.h>
 
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -15,15 +17,6 @@
 namespace lend::test::postgres_rules {
 
 using Bytes = std::vector<std::byte>;
-
-template <class Body>
-void on_a_connection(Body body, pg::Options options = {}) {
-    const Server server;
-    run_for_real([&]() -> Task<> {
-        pg::Result<pg::Connection> db = co_await pg::connect(server.conninfo, options);
-        co_await body(server, db.value());
-    });
-}
 
 TEST_CASE("values go to PostgreSQL and come back as they were") {
     const pg::Options options{.statement_cache = GENERATE(0, 256)};
@@ -55,6 +48,69 @@ TEST_CASE("values go to PostgreSQL and come back as they were") {
             CHECK(rows.get<std::string>(0, 10).value().empty());
         },
         options);
+}
+
+TEST_CASE("a number acts as it would if it were written in the SQL") {
+    on_a_connection([](const Server&, pg::Connection& db) -> Task<> {
+        std::vector<std::string> got;
+        const auto ask = [&](const char* sql, auto... values) -> Task<> {
+            const pg::Result<pg::Rows> rows = co_await db.query(sql, values...);
+            got.push_back(rows ? rows->get<std::string>(0, 0).value() : rows.error().message());
+        };
+        const std::size_t three = 3;
+        const std::int64_t million = 1'000'000;
+        co_await ask("SELECT $1 < $2", 10, 9);
+        co_await ask("SELECT greatest($1, $2)", std::optional<short>(10), 9U);
+        co_await ask("SELECT max(n) FROM (VALUES ($1), ($2)) v(n)", 10.5, 9.5);
+        co_await ask("SELECT 7 / $1 = 3.5", 2.0);
+        co_await ask("SELECT $1 * $2", million, million);
+        co_await ask("SELECT $1 - 1", std::numeric_limits<std::uint64_t>::max());
+        co_await ask("SELECT repeat('x', $1)", three);
+        co_await ask("SELECT 12345678901234567.89 - $1", 0.01);
+        co_await ask("SELECT 0.1::real = $1", 0.1F);
+        co_await ask("SELECT $1 IS NULL AND to_json($2)::text = 'true'", std::optional<int>(),
+                     true);
+        co_await ask("SELECT $1::float8", -0.0);
+        CHECK(got == std::vector<std::string>{"f", "10", "10.5", "t", "1000000000000",
+                                              "18446744073709551614", "xxx", "12345678901234567.88",
+                                              "t", "t", "-0"});
+    });
+}
+
+TEST_CASE("text and doubles mean the same whatever the database's defaults") {
+    Server server;
+    run_for_real([&]() -> Task<> {
+        co_await server.ask(
+            "CREATE DATABASE older TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'");
+        co_await server.ask("ALTER DATABASE older SET extra_float_digits = 0");
+        const std::string proxy = co_await server.pgbouncer();
+        std::mt19937_64 random(1);
+        std::vector<double> doubles{0.1 + 0.2, 5e-324, std::numeric_limits<double>::max(),
+                                    -HUGE_VAL};
+        while (doubles.size() < 40) doubles.push_back(std::bit_cast<double>(random() >> 2));
+
+        for (const std::string& conninfo : std::array{server.conninfo, proxy}) {
+            const auto pool = pg::pool(conninfo + " dbname=older", {.maximum = 1});
+            auto lone = (co_await pg::connect(conninfo + " dbname=older")).value();
+            for (const double sent : doubles) {
+                const auto echo = [sent](pg::Connection& db) {
+                    return db.query("SELECT length($1), $2::float8", "\xC3\xA9", sent);
+                };
+                const pg::Rows rows = (co_await pool.with(echo)).value();
+                CHECK(rows.get<int>(0, 0).value() == 1);
+                CHECK(rows.get<double>(0, 1).value() == sent);
+                if (conninfo != proxy) co_await must(lone, "RESET ALL");
+                const double echoed = co_await first<double>(lone, "SELECT $1::float8", sent);
+                CHECK(echoed == sent);
+            }
+        }
+        for (const char* own :
+             std::array{" client_encoding=LATIN1", " options=--client-encoding=LATIN1"}) {
+            auto db = (co_await pg::connect(server.conninfo + " dbname=older" + own)).value();
+            const std::string letter = co_await first<std::string>(db, "SELECT chr(233)");
+            CHECK(letter == "\xE9");
+        }
+    });
 }
 
 TEST_CASE("a value that cannot be read is an error that names its column") {
@@ -100,102 +156,7 @@ TEST_CASE("an error tells a refused statement from a lost connection") {
         db = (co_await pg::connect(server.conninfo)).value();
         error = co_await refusal(db, "COPY (SELECT 1) TO STDOUT");
         CHECK(error.message() == "COPY to or from the client is not supported");
-
-        db = (co_await pg::connect(server.conninfo)).value();
-        const auto late = co_await db.query("SELECT pg_sleep(1)").within(1ms);
-        CHECK(late.error().code() == Errc::timed_out);
-        error = co_await refusal(db, "SELECT 1");
-        CHECK(mentions(error.message(), "was cancelled"));
     });
-}
-
-TEST_CASE("a conninfo is read as people type it and no error holds its password") {
-    const Server server;
-    const std::string place = "127.0.0.1:" + server.value_of("port") + "/postgres";
-    const auto failure = [](const std::string& conninfo) {
-        const auto db = run(pg::connect(conninfo).within(patience));
-        return db ? pg::Error("none") : db.error();
-    };
-    CHECK(failure(" PostgreSQL://lend:" + server.value_of("password") + '@' + place + "\r\n")
-              .message() == "none");
-    CHECK(failure(server.conninfo + " host=localhost target_session_attrs=prefer-standby")
-              .message() == "none");
-
-    const pg::Error wrong = failure(server.conninfo + " password=hunter2");
-    CHECK(wrong.sqlstate() == "28P01");
-    CHECK(wrong.message().ends_with("FATAL:  password authentication failed for user \"lend\""));
-    for (const std::string& conninfo :
-         {"postgres://lend:a%hunter2@" + place, "postgres://lend:a@hunter2@" + place,
-          "postgres://lend:hunter2/a@" + place, server.conninfo + " password=a hunter2",
-          server.conninfo + " password=a hunter2=b", server.conninfo + " sslmode= password=hunter2",
-          server.conninfo + " user=lend;Password=hunter2",
-          server.conninfo + " connect_timeout=soon", server.conninfo + " connect_timeout=5-",
-          server.conninfo + " connect_timeout=+-1", "postgres://lend:hunter2@[" + place}) {
-        const std::string message = failure(conninfo).message();
-        CAPTURE(conninfo, message);
-        CHECK(message.starts_with("the conninfo is malformed: "));
-        CHECK_FALSE(mentions(message, "hunter2"));
-    }
-    CHECK(mentions(failure("hots=127.0.0.1").message(), "invalid connection option \"hots\""));
-    CHECK(mentions(failure(server.conninfo + " user=lend sslmod=require").message(), "\"sslmod\""));
-    CHECK_THROWS_WITH(pg::pool(server.conninfo, {}, {.statement_cache = -1}),
-                      "lend: pg::Options::statement_cache must be at least 0, not -1");
-}
-
-TEST_CASE("a silent or refusing host does not hide the next") {
-    const Server server;
-    const ReservedPort refusing;
-    const auto silent = listen("127.0.0.1", 0).value();
-    const std::string dead = std::to_string(refusing.port()) + ',' + std::to_string(silent.port());
-    const std::string hosts = " host=127.0.0.1,127.0.0.1,127.0.0.1 port=" + dead + ',';
-    const auto db =
-        run(pg::connect(server.conninfo + hosts + server.value_of("port")).within(patience));
-    CHECK(PQport(db.value().native_handle()) == server.value_of("port"));
-
-    const auto none = run(pg::connect(server.conninfo + hosts + std::to_string(refusing.port()) +
-                                      " connect_timeout=+1"));
-    CHECK(mentions(none.error().message(), "Connection refused"));
-    CHECK(mentions(none.error().message(), "did not answer within connect_timeout"));
-}
-
-TEST_CASE("statements are prepared once in a bounded cache that follows the schema") {
-    on_a_connection(
-        [](const Server&, pg::Connection& db) -> Task<> {
-            const auto prepared = [&db](const char* what) {
-                return first<int>(db,
-                                  std::string("SELECT ") + what + " FROM pg_prepared_statements");
-            };
-            for (int i = 0; i < 5; ++i) co_await first<int>(db, "SELECT $1::int", i);
-            const int most_uses = co_await prepared("max(generic_plans + custom_plans)");
-            CHECK(most_uses == 5);
-            for (int i = 0; i < 20; ++i) co_await first<int>(db, "SELECT " + std::to_string(i));
-            const int count = co_await prepared("count(*)");
-            CHECK(count == 4);
-
-            co_await must(db, "CREATE TABLE t AS SELECT 1 a");
-            co_await must(db, "SELECT * FROM t");
-            co_await must(db, "ALTER TABLE t ADD b int");
-            const pg::Rows wider = (co_await db.query("SELECT * FROM t")).value();
-            CHECK(wider.columns() == 2);
-            (co_await db.query("INSERT INTO t VALUES ($1)", 100000.0)).value();
-            co_await must(db, "ALTER TABLE t ALTER a TYPE bigint");
-            static_cast<void>(co_await db.query("INSERT INTO t VALUES ($1)", 3'000'000'000));
-            (co_await db.query("INSERT INTO t VALUES ($1)", 3'000'000'000)).value();
-
-            const auto serializable = [&]() -> Task<int> {
-                co_await must(db, "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE");
-                for (int i = 0; i < 20; ++i) co_await must(db, "SELECT " + std::to_string(i));
-                co_return co_await prepared("count(*)");
-            };
-            const auto held = co_await db.transaction(serializable);
-            CHECK(held.value() <= 2 * 4);
-
-            co_await must(db, "DISCARD ALL");
-            co_await must(db, "SELECT * FROM t");
-            co_await must(db, "DO $$ BEGIN EXECUTE 'DEALLOCATE ALL'; END $$");
-            co_await must(db, "SELECT * FROM t");
-        },
-        {.statement_cache = 4});
 }
 
 TEST_CASE("a transaction commits on success and rolls back otherwise") {
@@ -247,42 +208,6 @@ TEST_CASE("a transaction commits on success and rolls back otherwise") {
 
         const std::string kept = co_await server.ask("SELECT array_agg(n) FROM t");
         CHECK(kept == "{1}");
-    });
-}
-
-TEST_CASE("a commit that gets no answer says that its outcome is unknown") {
-    on_a_connection([](const Server& server, pg::Connection& other) -> Task<> {
-        co_await must(other, "CREATE TABLE t (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)");
-        // Each commit waits for this transaction, to learn whether its row is unique.
-        co_await must(other, "BEGIN");
-        co_await must(other, "INSERT INTO t VALUES (1)");
-        const auto pool = pg::pool(server.conninfo);
-        int pid = 0;
-        const auto insert = [&pid](pg::Connection& db) {
-            pid = pid_of(db);
-            return db.transaction([&db] { return db.query("INSERT INTO t VALUES (1)"); });
-        };
-        std::stop_source stop;
-        const auto cut = [&](bool is_lost) -> Task<> {
-            co_await until([&] { return pid != 0; });
-            co_await server.until("SELECT query = 'COMMIT' FROM pg_stat_activity WHERE pid = $1",
-                                  pid);
-            if (is_lost) co_await server.terminate(pid);
-            if (!is_lost) stop.request_stop();
-            pid = 0;
-        };
-        const auto is_unknown = [](const pg::Result<pg::Rows>& rows) {
-            return rows.error().is_outcome_unknown() && !rows.error().is_connection_lost() &&
-                   rows.error().message().starts_with("the outcome of the commit is unknown: ");
-        };
-        const auto lost = co_await all(pool.with(insert), cut(true));
-        CHECK(is_unknown(std::get<0>(lost)));
-        const auto stopped =
-            co_await all(pool.with(insert).cancel_on(stop.get_token()), cut(false));
-        CHECK(is_unknown(std::get<0>(stopped)));
-        auto lease = (co_await pool.acquire()).value();
-        const auto late = co_await insert(lease.resource()).cancel_on(std::stop_token()).within(1s);
-        CHECK(is_unknown(late));
     });
 }
 

@@ -4,7 +4,9 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "support/sockets.hpp"
 #include "support/tended.hpp"
@@ -49,6 +51,12 @@ public:
         }
     }
 
+    /// Starts one in front of this server, and gives its conninfo.
+    Task<std::string> pgbouncer(bool pools_sessions = false) {
+        const std::string port = co_await order(pools_sessions ? "pgbouncer-session" : "pgbouncer");
+        co_return conninfo + " port=" + port;
+    }
+
     Task<> terminate(int pid) const {
         co_await ask("SELECT pg_terminate_backend($1)", pid);
         co_await until("SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = $1", pid);
@@ -88,6 +96,38 @@ Task<pg::Error> refusal(pg::Connection& db, std::string sql, Values... values) {
 
 inline Task<> must(pg::Connection& db, std::string sql) { (co_await db.query(sql)).value(); }
 
+/// The first value that a statement gives to a borrower of its own, or its error behind a "!".
+template <class Sql, class... Values>
+Task<std::string> borrow(pg::Pool pool, Sql sql, Values... values) {
+    const auto work = [&](pg::Connection& db) { return db.query(sql, values...); };
+    const pg::Result<pg::Rows> rows = co_await pool.with(work);
+    if (!rows) co_return '!' + rows.error().message();
+    if (rows->empty() || rows->columns() == 0) co_return "";
+    co_return rows->get<std::optional<std::string>>(0, 0).value().value_or("NULL");
+}
+
+/// A pool whose own `open` hook runs these statements.
+inline pg::Pool pool_opened_with(const std::string& conninfo,
+                                 const std::vector<std::string>& script) {
+    auto hooks = pg::hooks(conninfo);
+    hooks.open = [conninfo, script]() -> Task<pg::Result<pg::Connection>> {
+        pg::Result<pg::Connection> db = co_await pg::connect(conninfo);
+        for (const std::string& sql : script) co_await must(db.value(), sql);
+        co_return db;
+    };
+    return pg::Pool::of({.maximum = 1, .reset_unsettled = true}, std::move(hooks));
+}
+
+template <class Body>
+void on_a_connection(Body body, pg::Options options = {}) {
+    const Server server;
+    run_for_real([&]() -> Task<> {
+        pg::Result<pg::Connection> db = co_await pg::connect(server.conninfo, options);
+        co_await body(server, db.value());
+    });
+}
+
+/// This makes the connection wait for its resets from then on.
 inline int pid_of(const pg::Connection& db) { return PQbackendPID(db.native_handle()); }
 
 }  // namespace lend::test::postgres_rules

@@ -5,6 +5,7 @@
 #include <lend/task/scope.hpp>
 #include <lend/task/signal.hpp>
 #include <optional>
+#include <set>
 #include <type_traits>
 #include <utility>
 
@@ -13,7 +14,8 @@ LEND_DETAIL_BEGIN_FRAMES
 namespace lend::detail {
 
 /// Tries several ways to one end, as RFC 8305 has it: the next begins when one fails, or after a
-/// head start beside those that are still silent, and the first to succeed wins.
+/// head start beside those that are still silent, and the first to succeed wins. An error that
+/// says that it `is_final` rules out the ways after its own.
 template <class T, class E>
 class Staggered {
 public:
@@ -22,11 +24,12 @@ public:
     template <std::invocable<std::size_t> Attempt>
     static Task<Result<T, E>> run(std::size_t count, Duration head_start, const Attempt& attempt,
                                   E (*merge)(const E&, const E&)) {
-        Staggered self(merge);
+        Staggered self(count, merge);
         co_await scope([&](Scope& attempts) -> Task<> {
-            for (std::size_t i = 0; !self.has_won(); ++i) {
+            for (std::size_t i = 0; i < self.count_; ++i) {
                 self.ended_.lower();
-                attempts.spawn(self.follow(attempt(i), attempts));
+                self.running_.insert(i);
+                attempts.spawn(self.follow(i, attempt(i), attempts));
                 if (i + 1 == count) break;
                 static_cast<void>(co_await self.ended_.raised().within(head_start));
             }
@@ -35,20 +38,26 @@ public:
     }
 
 private:
-    explicit Staggered(E (*merge)(const E&, const E&)) noexcept : merge_(merge) {}
+    Staggered(std::size_t count, E (*merge)(const E&, const E&)) noexcept
+        : count_(count), merge_(merge) {}
 
-    [[nodiscard]] bool has_won() const noexcept { return outcome_ && *outcome_; }
-
-    Task<> follow(Task<Result<T, E>> attempt, Scope& attempts) {
+    Task<> follow(std::size_t index, Task<Result<T, E>> attempt, Scope& attempts) {
         auto result = co_await std::move(attempt);
-        if (has_won()) co_return;
+        running_.erase(index);
+        if (index >= count_) co_return;
+        if (result) count_ = 0;
+        if constexpr (requires { result.error().is_final; }) {
+            if (!result && result.error().is_final) count_ = index;
+        }
         if (!result && outcome_) result = fail(merge_(outcome_->error(), result.error()));
         outcome_.emplace(std::move(result));
-        if (has_won()) attempts.cancel();
+        if (!running_.empty() && *running_.begin() >= count_) attempts.cancel();
         ended_.raise();
     }
 
+    std::size_t count_;  // the ways from this one on are ruled out
     E (*merge_)(const E&, const E&);
+    std::set<std::size_t> running_;
     std::optional<Result<T, E>> outcome_;
     Signal ended_;
 };

@@ -21,11 +21,27 @@ LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend::detail::pq {
 
-using Connected = pg::Result<Owned<PGconn>>;
+/// Why an address gave no connection.
+struct Refusal {
+    Refusal(pg::Error its_error, bool ends_walk = false) noexcept
+        : error(std::move(its_error)), is_final(ends_walk) {}
+    Refusal(Errc limit) : error(limit) {}
+
+    pg::Error error;
+    bool is_final = false;  // libpq would try no further host, as after a wrong password
+};
+
+using Connected = Result<Owned<PGconn>, Refusal>;
+
+/// Each address is followed by this host, which cannot exist. Whether libpq goes on to it shows
+/// whether libpq would go on to the next real one.
+inline constexpr std::string_view nowhere = "/dev/null/lend";
 
 /// libpq tells the SQLSTATE of a refused connection only inside its verbose text.
-[[nodiscard]] inline pg::Error connection_error(const PGconn* connection) {
+[[nodiscard]] inline Refusal refusal_of(const PGconn* connection) {
     std::string text = PQerrorMessage(connection);
+    const bool has_gone_on = PQhost(connection) == nowhere;
+    if (has_gone_on) text.erase(text.rfind('\n', text.find(nowhere)) + 1);
     std::string sqlstate = "08001";
     for (std::size_t at = 0; (at = text.find(":  ", at)) != std::string::npos;) {
         at += 3;
@@ -36,28 +52,38 @@ using Connected = pg::Result<Owned<PGconn>>;
     }
     for (std::size_t at = 0; (at = text.find("\nLOCATION:", at)) != std::string::npos;)
         text.erase(at, text.find('\n', at + 1) - at);
-    return Errors::with_state(sqlstate, text);
+    return {Errors::with_state(sqlstate, text), !has_gone_on};
 }
 
-/// What a server said outranks another's being out of reach.
-[[nodiscard]] inline pg::Error both_errors(const pg::Error& first, const pg::Error& second) {
-    return Errors::with_state(first.sqlstate() == "08001" ? second.sqlstate() : first.sqlstate(),
-                              first.message() + "; " + second.message());
+/// What a server said outranks another's being out of reach, and the last word outranks both.
+[[nodiscard]] inline Refusal both_refusals(const Refusal& first, const Refusal& second) {
+    const bool is_seconds = first.error.sqlstate() == "08001" ||
+                            (second.is_final && second.error.sqlstate() != "08001");
+    return {Errors::with_state((is_seconds ? second : first).error.sqlstate(),
+                               first.error.message() + "; " + second.error.message()),
+            first.is_final || second.is_final};
 }
 
 inline Task<Connected> connect_to_address(Conninfo target) {
+    target.set("host", std::string(target["host"]) + ',' + std::string(nowhere));
+    target.set("hostaddr", std::string(target["hostaddr"]) + ',');
     const auto start = [&target] { return target.start(); };
-    Connected started = co_await run_step(start);
-    if (!started) co_return started;
+    pg::Result<Owned<PGconn>> started = co_await run_step(start);
+    if (!started) co_return fail(started.error());
     PGconn* const connection = started->get();
-    if (PQstatus(connection) == CONNECTION_BAD) co_return fail(connection_error(connection));
+    if (PQstatus(connection) == CONNECTION_BAD) co_return fail(refusal_of(connection));
     PQsetErrorVerbosity(connection, PQERRORS_VERBOSE);
     const pg::Result<bool> is_open = co_await poll_to_end(connection, PQconnectPoll, PQsocket);
     if (!is_open) co_return fail(is_open.error());
     PQsetErrorVerbosity(connection, PQERRORS_DEFAULT);
-    if (!*is_open || PQsetnonblocking(connection, 1) != 0)
-        co_return fail(connection_error(connection));
-    co_return started;
+    if (!*is_open || PQsetnonblocking(connection, 1) != 0) co_return fail(refusal_of(connection));
+    co_return std::move(*started);
+}
+
+inline void shuffle(std::vector<Conninfo>& targets) {
+    Random random(entropy());
+    for (std::size_t i = targets.size(); i > 1; --i)
+        std::swap(targets[i - 1], targets[random.next() % i]);
 }
 
 /// `forever` unless the conninfo has one, and nothing if that is not a number.
@@ -80,19 +106,21 @@ inline Task<Connected> connect_to_first(std::vector<Conninfo> targets,
     const Duration head_start = std::min<Duration>(
         limit != forever ? limit : std::chrono::seconds(1), time.to_chrono() / std::ssize(targets));
     const auto attempt = [&](std::size_t i) { return connect(targets[i]); };
-    co_return co_await Staggered<Owned<PGconn>, pg::Error>::run(targets.size(), head_start, attempt,
-                                                                both_errors);
+    co_return co_await Staggered<Owned<PGconn>, Refusal>::run(targets.size(), head_start, attempt,
+                                                              both_refusals);
 }
 
 inline Task<Connected> connect_to_address_in_time(Conninfo target) {
     const Duration limit = connect_timeout(target).value_or(forever);
     auto connected = co_await connect_to_address(target).within(limit);
-    if (connected || connected.error().code() != Errc::timed_out) co_return connected;
+    if (connected || connected.error().error.code() != Errc::timed_out) co_return connected;
     co_return fail(Errors::with_state("08001", "the server at \"" + escaped(target["host"]) +
                                                    "\" did not answer within connect_timeout"));
 }
 
 inline Task<Connected> connect_to_host(Conninfo target) {
+    const bool is_random = target["load_balance_hosts"] == "random";
+    if (is_random) target.set("load_balance_hosts", "disable");  // or `nowhere` could come first
     const std::string host(target["host"]);
     const bool is_local = host.empty() || host.starts_with('/') || host.starts_with('@');
     if (is_local || !target["hostaddr"].empty())
@@ -110,6 +138,7 @@ inline Task<Connected> connect_to_host(Conninfo target) {
                       NI_NUMERICHOST);
         targets.emplace_back(target).set("hostaddr", text.data());
     }
+    if (is_random) shuffle(targets);
     co_return co_await connect_to_first(std::move(targets), connect_to_address_in_time);
 }
 
@@ -143,15 +172,11 @@ inline Task<Connected> connect_to_host(Conninfo target) {
             return fail(
                 Conninfo::malformed("a port is not a number; in a URI's password, write / as %2F"));
     }
-    if (conninfo["load_balance_hosts"] == "random") {
-        Random random(entropy());
-        for (std::size_t i = count; i > 1; --i)
-            std::swap(targets[i - 1], targets[random.next() % i]);
-    }
+    if (conninfo["load_balance_hosts"] == "random") shuffle(targets);
     return targets;
 }
 
-inline Task<Connected> connect(std::string text) {
+inline Task<pg::Result<Owned<PGconn>>> connect(std::string text) {
     const auto given = Conninfo::parse(text);
     if (!given) co_return fail(given.error());
     const auto complete = [&given] { return given->completed(); };
@@ -165,7 +190,9 @@ inline Task<Connected> connect(std::string text) {
         for (const Conninfo& target : any)
             targets->emplace_back(target).set("target_session_attrs", "any");
     }
-    co_return co_await connect_to_first(std::move(*targets), connect_to_host);
+    Connected connected = co_await connect_to_first(std::move(*targets), connect_to_host);
+    if (!connected) co_return fail(conninfo->without_secrets(connected.error().error));
+    co_return std::move(*connected);
 }
 
 }  // namespace lend::detail::pq

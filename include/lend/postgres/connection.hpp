@@ -3,8 +3,10 @@
 #include <concepts>
 #include <cstddef>
 #include <lend/base/validate.hpp>
+#include <lend/pool/use.hpp>
 #include <lend/postgres/connect.hpp>
-#include <lend/postgres/session.hpp>
+#include <lend/postgres/shared_session.hpp>
+#include <lend/postgres/statement.hpp>
 #include <lend/postgres/transaction.hpp>
 #include <memory>
 #include <string>
@@ -20,14 +22,20 @@ struct Access;
 
 namespace pg {
 
+/// What a pool undoes when a connection is given back.
+enum class Reset : unsigned char {
+    session,      // all that the borrower has done to the session, back to how `open` left it
+    transaction,  // only an open transaction and a LISTEN
+};
+
 struct Options {
-    /// How many statements each connection keeps prepared, up to 65,536. With 0 it prepares none,
-    /// as PgBouncer needs in transaction mode.
-    std::ptrdiff_t statement_cache = 256;
+    /// How many statements each connection prepares though they are no `Statement`, up to 65,536.
+    std::ptrdiff_t statement_cache = 0;
+    Reset reset = Reset::session;
 };
 
 /// A connection to PostgreSQL that blocks no loop. It belongs to no executor. One task at a time
-/// may use it, and after a query that is cancelled it is only good for closing.
+/// may use it. The server is told to stop a query that is cancelled, and the next waits for that.
 class Connection {
 public:
     Connection(Connection&&) noexcept = default;
@@ -37,8 +45,17 @@ public:
     /// `bool`, ranges of `std::byte`, optionals of those, or `std::nullopt`. All are copied.
     template <detail::pq::Parameter... Values>
     Task<Result<Rows>> query(std::string_view sql, const Values&... values) {
-        return detail::pq::Session::query(session_, std::string(sql),
-                                          detail::pq::Parameters(values...));
+        return detail::pq::SharedSession::query(
+            session_,
+            {std::string(sql), detail::pq::Parameters(values...), detail::pq::Asked::by_cache});
+    }
+
+    /// The same, prepared at its first use on this connection.
+    template <detail::pq::Parameter... Values>
+    Task<Result<Rows>> query(const Statement& statement, const Values&... values) {
+        return detail::pq::SharedSession::query(
+            session_,
+            {statement.sql_, detail::pq::Parameters(values...), detail::pq::Asked::by_statement});
     }
 
     /// Awaits `body()` or `body(connection)` in a transaction. It commits unless the body gives an
@@ -53,9 +70,11 @@ public:
         return detail::pq::Transaction<Call>(session_, Call{std::forward<Body>(body), this});
     }
 
-    /// It is in non-blocking mode. Leave it so, with no result unread.
+    /// It is in non-blocking mode. Leave it so, with no result unread. The first call may block for
+    /// a round trip, up to 2 s, to hear of a reset or a BEGIN. From then on this connection waits
+    /// for those.
     [[nodiscard]] PGconn* native_handle() const noexcept {
-        return session_ ? session_->get() : nullptr;
+        return session_ ? detail::pq::SharedSession::expose(session_) : nullptr;
     }
 
 private:
@@ -75,10 +94,10 @@ private:
         Connection* connection;
     };
 
-    explicit Connection(std::shared_ptr<detail::pq::Session> session) noexcept
+    explicit Connection(detail::pq::SharedSession::Self session) noexcept
         : session_(std::move(session)) {}
 
-    std::shared_ptr<detail::pq::Session> session_;  // its tasks share it
+    detail::pq::SharedSession::Self session_;  // its tasks share it
 };
 
 }  // namespace pg
@@ -88,19 +107,40 @@ struct detail::pq::Access {
         const Validator field("pg::Options");
         field.at_least("statement_cache", options.statement_cache, 0);
         field.at_most("statement_cache", options.statement_cache, 65536);
+        field.require("reset", options.reset <= pg::Reset::transaction,
+                      "must be session or transaction");
     }
 
     static Task<pg::Result<pg::Connection>> open(std::string conninfo, pg::Options options) {
         auto connection = co_await connect(std::move(conninfo));
         if (!connection) co_return fail(connection.error());
-        co_return pg::Connection(std::make_shared<Session>(
-            std::move(*connection), static_cast<std::size_t>(options.statement_cache)));
+        const auto session = std::make_shared<SharedSession>(
+            std::move(*connection), static_cast<std::size_t>(options.statement_cache));
+        const bool is_started = co_await session->unshared().start();
+        if (!is_started) co_return fail(session->unshared().wire().loss());
+        co_return pg::Connection(session);
     }
 
     /// Null if it was moved from.
-    [[nodiscard]] static const std::shared_ptr<Session>& session_of(
+    [[nodiscard]] static const SharedSession::Self& session_of(
         pg::Connection& connection) noexcept {
         return connection.session_;
+    }
+};
+
+template <>
+struct detail::Use<pg::Connection> {
+    static void opened(pg::Connection& connection) noexcept {
+        if (const auto& session = pq::Access::session_of(connection)) session->enter_pool();
+    }
+
+    static void begin_work(pg::Connection& connection) noexcept {
+        if (const auto& session = pq::Access::session_of(connection)) session->begin_work();
+    }
+
+    [[nodiscard]] static const char* end_work(pg::Connection& connection) noexcept {
+        const auto& session = pq::Access::session_of(connection);
+        return session ? session->end_work() : nullptr;
     }
 };
 

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
+#include <array>
+#include <clocale>
 #include <lend/postgres/error.hpp>
 #include <map>
 #include <new>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace lend::detail::pq {
@@ -22,13 +24,11 @@ public:
                 text.replace(0, scheme.size(), scheme);
         }
         if (text.find('\0') != std::string::npos) return fail(malformed("it holds a NUL"));
-        char* message = nullptr;
-        const Owned<PQconninfoOption> options(PQconninfoParse(text.c_str(), &message));
-        const Owned<void> freeing(message);
-        if (options) return checked(Conninfo(options.get()));
-        if (message == nullptr) throw std::bad_alloc();
-        return fail(
-            malformed(may_quote_password(text, message) ? before_quotation(message) : message));
+        const auto [options, message] = parse_in_english(text);
+        if (options) return checked(Conninfo(options.get()), text);
+        if (!may_quote_secret(text, message)) return fail(malformed(message));
+        return fail(malformed(std::string(trimmed(before_quotation(message))) +
+                              " (the rest may hold a password)"));
     }
 
     /// With what the environment and a service file add. It reads files. libpq merges those only
@@ -44,7 +44,23 @@ public:
                                     "target_session_attrs", "load_balance_hosts"}) {
             if (!all[keyword].empty()) result.set(keyword, all[keyword]);
         }
+        // A database's own encoding would otherwise be the client's too.
+        const bool has_encoding = !all["client_encoding"].empty() ||
+                                  find(all["options"], "client_encoding") != std::string::npos ||
+                                  find(all["options"], "client-encoding") != std::string::npos;
+        if (!has_encoding) result.set("client_encoding", "UTF8");
+        result.hide_secrets_in(all["options"]);
         return result;
+    }
+
+    /// libpq and the server quote values, and some of those may hold a secret or a part of one.
+    [[nodiscard]] pg::Error without_secrets(const pg::Error& error) const {
+        std::string text = error.message();
+        for (const std::string& secret : secrets_) {
+            for (std::size_t at = 0; (at = text.find(secret, at)) != text.npos; at += 3)
+                text.replace(at, secret.size(), "***");
+        }
+        return Errors::with_state(error.sqlstate(), text);
     }
 
     /// Empty if it is not set.
@@ -82,6 +98,8 @@ public:
         }
         Owned<PGconn> connection(PQconnectStart(text.c_str()));
         if (!connection) throw std::bad_alloc();
+        PQsetNoticeReceiver(
+            connection.get(), [](void*, const PGresult*) {}, nullptr);  // it would print them
         return connection;
     }
 
@@ -96,13 +114,62 @@ private:
         }
     }
 
-    /// libpq and the server quote these values, so none may have swallowed the password.
-    [[nodiscard]] static pg::Result<Conninfo> checked(Conninfo conninfo) {
+    /// What libpq quotes can be cut from its message only if the quotation marks are known.
+    [[nodiscard]] static std::pair<Owned<PQconninfoOption>, std::string> parse_in_english(
+        const std::string& text) {
+        const locale_t english = ::newlocale(LC_ALL_MASK, "C", nullptr);
+        if (english == nullptr) throw std::bad_alloc();
+        const locale_t before = ::uselocale(english);
+        char* message = nullptr;
+        Owned<PQconninfoOption> options(PQconninfoParse(text.c_str(), &message));
+        ::uselocale(before);
+        ::freelocale(english);
+        const Owned<void> freeing(message);
+        if (!options && message == nullptr) throw std::bad_alloc();
+        return {std::move(options), message != nullptr ? message : ""};
+    }
+
+    /// Whether a keyword, of libpq's or another driver's, is that of a secret.
+    [[nodiscard]] static bool names_secret(std::string_view keyword) noexcept {
+        return std::ranges::any_of(
+            std::array{"pass", "pwd", "secret", "_key", "token"},
+            [keyword](const char* part) { return find(keyword, part) != keyword.npos; });
+    }
+
+    /// No other value may have swallowed a secret, which the server would log or show.
+    [[nodiscard]] static pg::Result<Conninfo> checked(Conninfo conninfo, std::string_view text) {
         for (const auto& [keyword, value] : conninfo.values_) {
-            if (!keyword.ends_with("password") && find(value, "password=") != value.npos)
-                return fail(malformed("the value of " + keyword + " runs on into the password"));
+            if (names_secret(keyword)) continue;
+            conninfo.hide_secrets_in(value);
+            if (keyword == "options" && trimmed(value).starts_with('-')) continue;
+            for (const char* secret : {"password=", "pwd=", "secret="}) {
+                if (find(value, secret) != value.npos)
+                    return fail(
+                        malformed("the value of " + keyword + " runs on into the password"));
+            }
+            if (value.find('@', value.find("://")) != value.npos)
+                return fail(
+                    malformed("the value of " + keyword + " is a URI, which must stand alone"));
+        }
+        // A password with a bare / in it, or @ and /, ends up spread over these.
+        if (text.find("://") != text.npos && conninfo["dbname"].find('@') != text.npos) {
+            for (const char* keyword : {"dbname", "host", "port"}) conninfo.hide(conninfo[keyword]);
         }
         return conninfo;
+    }
+
+    void hide(std::string_view secret) {
+        if (!secret.empty()) secrets_.emplace_back(secret);
+    }
+
+    /// Hides the value of each `keyword=value` in `text` that is a secret's.
+    void hide_secrets_in(std::string_view text) {
+        for (std::size_t at = 0; (at = text.find('=', at)) != text.npos; ++at) {
+            const std::string_view before = text.substr(0, at);
+            const std::string_view after = text.substr(at + 1);
+            if (names_secret(before.substr(before.find_last_of(" \t\r\n;,&?=/") + 1)))
+                hide(after.substr(0, after.find_first_of(blanks)));
+        }
     }
 
     /// Whatever the case.
@@ -113,18 +180,19 @@ private:
         return std::string_view::npos;
     }
 
-    /// A keyword that libpq does not know is safe, unless it could be the rest of a password that
-    /// has a blank in it.
-    [[nodiscard]] static bool may_quote_password(std::string_view text,
-                                                 std::string_view message) noexcept {
+    /// A keyword that libpq does not know is safe, unless it could be the rest of a secret that has
+    /// a blank in it. A word with no "=" after it could be anything.
+    [[nodiscard]] static bool may_quote_secret(std::string_view text,
+                                               std::string_view message) noexcept {
+        constexpr std::string_view unknown = "invalid connection option \"";
         if (text.find('@') != text.npos || text.find("://") != text.npos) return true;
-        const std::size_t first = before_quotation(message).size() + 1;
-        if (first >= message.size()) return true;
-        const std::string_view word = message.substr(first, message.rfind('"') - first);
+        if (!message.starts_with(unknown)) return true;
+        const std::string_view word =
+            message.substr(unknown.size(), message.rfind('"') - unknown.size());
         const std::string_view before = text.substr(0, text.rfind(word));
         const std::string_view last_keyword = trimmed(before.substr(0, before.rfind('=')));
         const std::string_view keyword = last_keyword.substr(last_keyword.find_last_of(blanks) + 1);
-        return find(keyword, "pass") != keyword.npos || find(word, "pass") != word.npos;
+        return names_secret(keyword) || names_secret(word);
     }
 
     /// libpq quotes what it could not read. It may also quote a sign of its own, such as "=".
@@ -136,6 +204,7 @@ private:
     }
 
     std::map<std::string, std::string> values_;
+    std::vector<std::string> secrets_;
 };
 
 }  // namespace lend::detail::pq

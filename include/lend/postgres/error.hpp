@@ -39,11 +39,11 @@ public:
     /// lend's own code, such as `timed_out`, if the error is a limit's or the pool's.
     [[nodiscard]] std::error_code code() const noexcept { return code_; }
 
-    /// The connection broke, so another may succeed. A statement outside a transaction may have
-    /// taken effect all the same. False where the outcome of a commit is unknown.
+    /// The connection broke and nothing was stored, so it is safe to try again on another.
     [[nodiscard]] bool is_connection_lost() const noexcept { return is_connection_lost_; }
 
-    /// A commit was sent and no answer came. Its SQLSTATE is "08007".
+    /// A limit or a lost connection has cut short what may have been stored all the same: a commit,
+    /// a statement outside a transaction, or work that had sent either. Its SQLSTATE is "08007".
     [[nodiscard]] bool is_outcome_unknown() const noexcept { return sqlstate_ == "08007"; }
 
     /// The server's report, for `PQresultErrorField`, or null.
@@ -77,13 +77,18 @@ struct detail::pq::Errors {
     }
 
     /// Not libpq's whole text, which quotes the statement, and so any secret in that.
-    [[nodiscard]] static pg::Error reported(Owned<PGresult> report) {
-        std::string message(field_of(report.get(), PG_DIAG_MESSAGE_PRIMARY));
-        if (message.empty()) message = PQresultErrorMessage(report.get());
-        const std::string_view detail = field_of(report.get(), PG_DIAG_MESSAGE_DETAIL);
+    [[nodiscard]] static pg::Error worded_as(const PGresult* report) {
+        std::string message(field_of(report, PG_DIAG_MESSAGE_PRIMARY));
+        if (message.empty()) message = PQresultErrorMessage(report);
+        const std::string_view detail = field_of(report, PG_DIAG_MESSAGE_DETAIL);
         if (!detail.empty()) message.append(": ").append(detail);
-        pg::Error error = with_state(field_of(report.get(), PG_DIAG_SQLSTATE), message);
-        error.is_connection_lost_ = ends_session(report.get());
+        pg::Error error = with_state(field_of(report, PG_DIAG_SQLSTATE), message);
+        error.is_connection_lost_ = ends_session(report);
+        return error;
+    }
+
+    [[nodiscard]] static pg::Error reported(Owned<PGresult> report) {
+        pg::Error error = worded_as(report.get());
         error.report_ = std::move(report);
         return error;
     }
@@ -94,8 +99,12 @@ struct detail::pq::Errors {
         return error;
     }
 
-    [[nodiscard]] static pg::Error outcome_unknown(const pg::Error& cause) {
-        return with_state("08007", "the outcome of the commit is unknown: " + cause.message_);
+    /// It keeps the code and the report of its `cause`.
+    [[nodiscard]] static pg::Error unknown(const char* effect, pg::Error cause) {
+        cause.message_.insert(0, std::string("the outcome of the ") + effect + " is unknown: ");
+        cause.sqlstate_ = "08007";
+        cause.is_connection_lost_ = false;
+        return cause;
     }
 
 private:
@@ -107,6 +116,13 @@ private:
             if (!is_control || !line.ends_with(' ')) line += is_control ? ' ' : letter;
         }
         return line;
+    }
+};
+
+template <>
+struct detail::Doubt<pg::Error> {
+    [[nodiscard]] static pg::Error about(const char* effect, Errc limit) {
+        return pq::Errors::unknown(effect, limit);
     }
 };
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <initializer_list>
 #include <lend/postgres/libpq.hpp>
 #include <string_view>
 
-// The server answers a commit that it has rolled back just as it answers a ROLLBACK. Only the
-// statement's first words tell the two apart.
+// What a statement's first words, or the tag of its answer, say of it.
 
 namespace lend::detail::pq {
 
@@ -33,12 +33,38 @@ inline void skip_to_word(std::string_view& sql) noexcept {
     return word;
 }
 
-/// Whether it commits a transaction, or is the first phase of a two-phase commit.
+/// Whether it commits a transaction, or is the first phase of a two-phase commit. The server
+/// answers a commit that it has rolled back just as it answers a ROLLBACK.
 [[nodiscard]] inline bool commits(std::string_view sql) noexcept {
     const std::string_view first = take_word(sql);
     if (same_but_for_case(first, "prepare"))
         return same_but_for_case(take_word(sql), "transaction");
     return same_but_for_case(first, "commit") || same_but_for_case(first, "end");
+}
+
+[[nodiscard]] inline bool begins_with(std::string_view sql,
+                                      std::initializer_list<std::string_view> words) noexcept {
+    const std::string_view first = take_word(sql);
+    return std::ranges::any_of(words,
+                               [first](auto word) { return same_but_for_case(first, word); });
+}
+
+/// Even a SELECT may, through a function.
+[[nodiscard]] inline bool may_store(std::string_view sql) noexcept {
+    return !begins_with(sql, {"begin", "start", "set", "show"});
+}
+
+/// Whether it may have stored something though it has failed.
+[[nodiscard]] inline bool may_commit_inside(std::string_view sql) noexcept {
+    return begins_with(sql, {"call", "do"});
+}
+
+/// Whether the statement that got this answer may have made, changed or dropped an object. The tag
+/// of CREATE TABLE AS is SELECT.
+[[nodiscard]] inline bool may_redefine(std::string_view tag, bool has_rows) noexcept {
+    return !has_rows && tag != "PREPARE TRANSACTION" &&
+           begins_with(tag, {"create", "alter", "drop", "select", "do", "prepare", "deallocate",
+                             "discard"});
 }
 
 }  // namespace lend::detail::pq

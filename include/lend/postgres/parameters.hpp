@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <concepts>
@@ -16,7 +17,11 @@
 
 namespace lend::detail::pq {
 
-inline constexpr Oid bytea_type = 17;
+/// PostgreSQL's numbers for its types, which never change.
+namespace types {
+inline constexpr Oid inferred = 0, boolean = 16, bytea = 17, int8 = 20, int2 = 21, int4 = 23,
+                     oid = 26, float4 = 700, float8 = 701, numeric = 1700;
+}
 
 template <class>
 inline constexpr bool is_optional = false;
@@ -42,12 +47,39 @@ concept Scalar = Null<T> || std::same_as<T, bool> || Number<T> || ByteRange<T> |
 template <class T>
 concept Parameter = Scalar<T> || (is_optional<T> && Scalar<typename T::value_type>);
 
-/// A copy of a query's values, as libpq takes them. Bytes go as `bytea`. All else goes as text, to
-/// which the server gives the type that the statement calls for.
+/// The type with which a value goes. Left to infer one, the server would compare 10 and 9 as text.
+///
+/// An unsigned type has no counterpart, so it goes as its digits would if they stood in the SQL. So
+/// does a double: as `float8` it would cut any `numeric` that it met to 15 digits.
+template <Scalar T>
+[[nodiscard]] Oid type_of([[maybe_unused]] const T* value) noexcept {
+    if constexpr (std::same_as<T, bool>) {
+        return types::boolean;
+    } else if constexpr (std::same_as<T, float>) {
+        return types::float4;
+    } else if constexpr (std::is_floating_point_v<T>) {
+        // A `numeric` has no negative zero.
+        return value && *value == 0 && std::signbit(*value) ? types::inferred : types::numeric;
+    } else if constexpr (Number<T> && std::is_signed_v<T>) {
+        return sizeof(T) <= 2   ? types::int2
+               : sizeof(T) == 4 ? types::int4
+               : sizeof(T) == 8 ? types::int8
+                                : types::numeric;
+    } else if constexpr (Number<T>) {
+        const auto bits = value != nullptr ? std::bit_width(*value) : 0;
+        return bits < 32 ? types::int4 : bits < 64 ? types::int8 : types::numeric;
+    } else {
+        return ByteRange<T> ? types::bytea : types::inferred;
+    }
+}
+
+/// A copy of a query's values, as libpq takes them: bytes as they are, and all else as text.
 class Parameters {
 public:
     /// The protocol's limit on a whole message is 1 GiB.
     static constexpr std::size_t largest = (std::size_t{1} << 30) - (std::size_t{1} << 20);
+
+    Parameters() = default;
 
     template <Parameter... Values>
     explicit Parameters(const Values&... values) {
@@ -76,53 +108,60 @@ public:
     /// Tells apart those that cannot share a prepared statement.
     [[nodiscard]] std::string signature() const {
         std::string text;
-        for (const int format : formats_) text += format == 0 ? 't' : 'b';
-        return text;
+        for (const Oid type : types_) text += std::to_string(type) + ',';
+        return text += ':';
     }
 
-private:
-    template <class T>
+    /// Calls `use` with each that is a string.
+    template <std::invocable<std::string_view> Use>
+    void for_each_text(Use use) const {
+        const std::vector<const char*> all = values();
+        for (std::size_t i = 0; i < all.size(); ++i) {
+            if (all[i] != nullptr && types_[i] == types::inferred)
+                use(std::string_view(all[i], static_cast<std::size_t>(lengths_[i])));
+        }
+    }
+
+    template <Scalar T>
     void add(const std::optional<T>& value) {
-        value ? add(*value) : append(std::nullopt, ByteRange<T>);
+        value ? add(*value) : append(std::nullopt, type_of<T>(nullptr));
     }
 
-    template <class T>
+    template <Scalar T>
     void add([[maybe_unused]] const T& value) {
+        const Oid type = type_of<T>(&value);
         if constexpr (Null<T>) {
-            append(std::nullopt);
+            append(std::nullopt, type);
         } else if constexpr (std::same_as<T, bool>) {
-            append(value ? "true" : "false");
+            append(value ? "true" : "false", type);
         } else if constexpr (Number<T>) {
-            add_number(value);
+            add_number(value, type);
         } else if constexpr (ByteRange<T>) {
             append(std::string_view(reinterpret_cast<const char*>(std::ranges::data(value)),
                                     std::ranges::size(value)),
-                   true);
+                   type);
         } else if constexpr (std::is_pointer_v<T>) {
-            value != nullptr ? append(std::string_view(value)) : append(std::nullopt);
+            value != nullptr ? append(std::string_view(value), type) : append(std::nullopt, type);
         } else {
-            append(std::string_view(value));
+            append(std::string_view(value), type);
         }
     }
 
+private:
     template <Number T>
-    void add_number(T value) {
+    void add_number(T value, Oid type) {
         if constexpr (std::is_floating_point_v<T>) {
-            if (std::isnan(value)) return append("NaN");
-            if (std::isinf(value)) return append(value < 0 ? "-Infinity" : "Infinity");
+            if (std::isnan(value)) return append("NaN", type);
+            if (std::isinf(value)) return append(value < 0 ? "-Infinity" : "Infinity", type);
         }
         std::array<char, 64> text{};
-        const char* end = std::to_chars(text.begin(), text.end(), value).ptr;
-        // An integer column does not take 1e+05.
-        if constexpr (std::is_floating_point_v<T>) {
-            if (std::abs(value) >= 1 && std::abs(value) < 0x1p63F)
-                end = std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed).ptr;
-        }
-        append(std::string_view(text.data(), end));
+        append(std::string_view(text.data(), std::to_chars(text.begin(), text.end(), value).ptr),
+               type);
     }
 
-    void append(std::optional<std::string_view> value, bool is_binary = false) {
-        types_.push_back(is_binary ? bytea_type : 0);
+    void append(std::optional<std::string_view> value, Oid type) {
+        const bool is_binary = type == types::bytea;
+        types_.push_back(type);
         formats_.push_back(is_binary ? 1 : 0);
         if (value && bytes_.size() + value->size() > largest)
             return refuse("54000", "is past the limit of 1,023 MiB for all values");

@@ -15,6 +15,17 @@ LEND_DETAIL_BEGIN_FRAMES
 namespace lend {
 namespace detail::pq {
 
+/// It learns the baseline here, so that the first borrower need not.
+inline Task<pg::Result<pg::Connection>> open_for_pool(std::string conninfo, pg::Options options) {
+    pg::Result<pg::Connection> connection = co_await Access::open(std::move(conninfo), options);
+    if (!connection) co_return connection;
+    Session& session = Access::session_of(*connection)->unshared();
+    session.enter_pool();
+    co_await session.settle(false);
+    if (session.wire().is_lost()) co_return fail(session.wire().loss());
+    co_return connection;
+}
+
 /// `text` is what a user's callable gave: a string or a `Result` of one, perhaps as an awaitable.
 template <class Text>
 Task<pg::Result<pg::Connection>> open_with(Text text, pg::Options options) {
@@ -24,9 +35,9 @@ Task<pg::Result<pg::Connection>> open_with(Text text, pg::Options options) {
     } else if constexpr (is_result<Text>) {
         if (!text)
             co_return fail(Errors::with_state("08001", "no conninfo: " + text_of(text.error())));
-        co_return co_await Access::open(std::string(*text), options);
+        co_return co_await open_for_pool(std::string(*text), options);
     } else {
-        co_return co_await Access::open(std::string(text), options);
+        co_return co_await open_for_pool(std::string(text), options);
     }
 }
 
@@ -46,15 +57,16 @@ template <class... Key, class Source>
                 },
             .check =
                 [](pg::Connection& connection) {
-                    return Session::ping(Access::session_of(connection));
+                    return SharedSession::ping(Access::session_of(connection));
                 },
             .reset =
-                [](pg::Connection& connection) {
-                    return Session::reset(Access::session_of(connection));
+                [options](pg::Connection& connection) {
+                    return SharedSession::reset(Access::session_of(connection),
+                                                options.reset == pg::Reset::session);
                 },
             .close =
-                [canceller = Canceller()](pg::Connection& connection) {
-                    return Session::stop(Access::session_of(connection), canceller);
+                [](pg::Connection& connection) {
+                    return SharedSession::await_stopper(Access::session_of(connection));
                 }};
 }
 

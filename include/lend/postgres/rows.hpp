@@ -15,7 +15,7 @@
 namespace lend {
 namespace detail::pq {
 
-class Session;
+class SharedSession;
 
 template <class T>
 concept ByteVector =
@@ -78,19 +78,7 @@ public:
     [[nodiscard]] PGresult* native_handle() const noexcept { return result_.get(); }
 
 private:
-    friend detail::pq::Session;
-
-    /// PostgreSQL's numbers for its types, which never change.
-    enum Type : Oid {
-        boolean = 16,
-        int8 = 20,
-        int2 = 21,
-        int4 = 23,
-        oid = 26,
-        float4 = 700,
-        float8 = 701,
-        numeric = 1700
-    };
+    friend detail::pq::SharedSession;
 
     explicit Rows(detail::pq::Owned<PGresult> result) noexcept : result_(std::move(result)) {}
 
@@ -120,12 +108,13 @@ private:
 
     template <class T>
     [[nodiscard]] static bool fits(Oid type) noexcept {
+        using namespace detail::pq::types;
         const bool is_exact =
             type == int2 || type == int4 || type == int8 || type == oid || type == numeric;
         if (std::same_as<T, bool>) return type == boolean;
         if (std::is_integral_v<T>) return is_exact;
         if (std::is_floating_point_v<T>) return is_exact || type == float4 || type == float8;
-        return detail::pq::ByteVector<T> == (type == detail::pq::bytea_type);
+        return detail::pq::ByteVector<T> == (type == bytea);
     }
 
     template <class T>

@@ -1,71 +1,149 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <lend/base/process_wide.hpp>
+#include <lend/postgres/error.hpp>
 #include <list>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
-#include <vector>
 
 namespace lend::detail::pq {
+
+/// Who has asked for a statement to be prepared.
+enum class Asked : unsigned char { by_statement, by_cache, by_nobody };
+
+/// The same key gives the same name on every connection. The hash is FNV-1a, of 128 bits.
+[[nodiscard]] inline std::string name_for(std::string_view key) {
+    __extension__ using Hash = unsigned __int128;
+    Hash hash = Hash{0x6c62272e07bb0142} << 64 | 0x62b821756295c58d;
+    for (const char letter : key)
+        hash = (hash ^ static_cast<unsigned char>(letter)) * (Hash{1} << 88 | 0x13b);
+    std::string name = "lend_";
+    for (int digit = 0; digit < 32; ++digit, hash >>= 4) name += "0123456789abcdef"[hash & 15];
+    return name;
+}
+
+/// Whether the server has refused a prepared statement before it began to run it. Its text was
+/// accepted once, so the schema may have changed since, or someone has deallocated it.
+[[nodiscard]] inline bool never_began(const pg::Error& error) {
+    const auto field = [&error](int which) { return field_of(error.native_handle(), which); };
+    const std::string_view context = field(PG_DIAG_CONTEXT);
+    const std::string_view function = field(PG_DIAG_SOURCE_FUNCTION);
+    if (!context.empty()) return context.find("unnamed portal parameter $") != context.npos;
+    return !field(PG_DIAG_STATEMENT_POSITION).empty() || function == "RevalidateCachedQuery" ||
+           function == "FetchPreparedStatement" || function == "getTypeInputInfo";
+}
+
+/// Whether a value or a name did not fit, for which the types that were inferred may be to blame.
+[[nodiscard]] inline bool is_misfit(const pg::Error& error) noexcept {
+    return error.sqlstate().starts_with("22") || error.sqlstate().starts_with("42") ||
+           error.sqlstate() == "XX000";
+}
 
 /// The names of one connection's prepared statements. It does no I/O: those that it forgets are
 /// `unwanted` until its owner has told the server.
 class StatementCache {
 public:
-    explicit StatementCache(std::size_t capacity) noexcept : capacity_(capacity) {}
+    /// Even a program that makes a `pg::Statement` for each query fills no server's memory.
+    static constexpr std::size_t most_statements = 1024;
 
-    /// Empty if there is none.
-    [[nodiscard]] std::string find(std::string_view key) {
+    explicit StatementCache(std::size_t capacity) noexcept
+        : kinds_{{{.capacity = most_statements}, {.capacity = capacity}}} {}
+
+    [[nodiscard]] bool takes(Asked asked) const noexcept {
+        return asked == Asked::by_statement || (asked == Asked::by_cache && kinds_[1].capacity > 0);
+    }
+
+    /// Null if there is none.
+    [[nodiscard]] const std::string* find(std::string_view key) noexcept {
         const auto found = by_key_.find(key);
-        if (found == by_key_.end()) return {};
-        by_use_.splice(by_use_.end(), by_use_, found->second);
-        return found->second->name;
+        if (found == by_key_.end()) return nullptr;
+        std::list<Entry>& by_use = kind(found->second->asked).by_use;
+        by_use.splice(by_use.end(), by_use, found->second);
+        last_found_ = found->second;
+        return &found->second->name;
     }
 
-    /// Gives a name that has never been used, and forgets the statement that is in its way. Empty
-    /// while as many are unwanted as it can hold, and so always if it can hold none.
-    [[nodiscard]] std::string make_room() {
-        if (unwanted.size() >= capacity_) return {};
-        if (by_use_.size() == capacity_) forget(by_use_.front().key);
-        return "lend_" + std::to_string(++last_number_);
+    /// Forgets the statement that is in the way of one more. False if too many are unwanted.
+    [[nodiscard]] bool make_room(Asked asked) {
+        Kind& its = kind(asked);
+        if (unwanted.size() >= its.capacity) return false;
+        if (its.by_use.size() == its.capacity) forget(its.by_use.begin());
+        return true;
     }
 
-    void add(std::string key, std::string name) {
-        std::list<Entry> entry{{std::move(key), std::move(name)}};
+    void add(Asked asked, std::string key, std::string name) {
+        std::list<Entry> entry{{std::move(key), std::move(name), asked}};
         by_key_.emplace(entry.front().key, entry.begin());
-        by_use_.splice(by_use_.end(), entry);
+        kind(asked).by_use.splice(kind(asked).by_use.end(), entry);
     }
 
-    void forget(std::string_view key) {
-        const auto found = by_key_.find(key);
-        const auto entry = found->second;
-        unwanted.push_back(entry->name);
-        by_key_.erase(found);
-        by_use_.erase(entry);
+    void forget_all() {
+        for (Kind& each : kinds_) {
+            while (!each.by_use.empty()) forget(each.by_use.begin());
+        }
     }
+
+    void forget_last_found() { forget(last_found_); }
 
     /// The server has dropped them all.
     void clear() noexcept {
         by_key_.clear();
-        by_use_.clear();
+        for (Kind& each : kinds_) each.by_use.clear();
         unwanted.clear();
     }
 
-    std::vector<std::string> unwanted;
+    [[nodiscard]] bool empty() const noexcept { return by_key_.empty(); }
+
+    /// A migration that has outdated one statement has likely outdated others, which may say
+    /// nothing of it. So every connection hears, a replica's too.
+    static void announce_migration() noexcept { ++process_wide<Migrations>().count; }
+
+    void follow_migrations() {
+        const std::uint64_t count = process_wide<Migrations>().count;
+        if (std::exchange(migrations_, count) != count) forget_all();
+    }
+
+    std::set<std::string> unwanted;
 
 private:
     struct Entry {
         std::string key;
         std::string name;
+        Asked asked;
     };
 
-    const std::size_t capacity_;
-    std::uint64_t last_number_ = 0;
-    std::list<Entry> by_use_;  // least recently used first
+    struct Kind {
+        std::size_t capacity;
+        std::list<Entry> by_use{};  // least recently used first
+    };
+
+    struct Migrations {
+        static constexpr const char* singleton_name = "migrations that outdated a statement";
+        std::atomic<std::uint64_t> count{0};
+    };
+
+    [[nodiscard]] Kind& kind(Asked asked) noexcept {
+        return kinds_[static_cast<std::size_t>(asked)];
+    }
+
+    void forget(std::list<Entry>::iterator entry) {
+        unwanted.insert(entry->name);
+        by_key_.erase(entry->key);
+        kind(entry->asked).by_use.erase(entry);
+    }
+
+    std::list<Entry>::iterator last_found_;
+    std::array<Kind, 2> kinds_;
     std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
+    std::uint64_t migrations_ = 0;
 };
 
 }  // namespace lend::detail::pq

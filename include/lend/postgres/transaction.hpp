@@ -3,7 +3,7 @@
 #include <exception>
 #include <functional>
 #include <lend/pool/with.hpp>
-#include <lend/postgres/session.hpp>
+#include <lend/postgres/shared_session.hpp>
 #include <memory>
 #include <optional>
 #include <type_traits>
@@ -18,42 +18,29 @@ template <class Body>
 class [[nodiscard("await it")]] Transaction : public Modifiers<Transaction<Body>> {
     using Done = ValueOf<std::invoke_result_t<Body&>>;
 
-    struct Progress {
-        bool is_committing = false;
-    };
-
 public:
     using Value = typename WithResult<Done, pg::Error>::type;
 
-    // The progress is a base so that it outlives the task.
-    class Operation : Progress, public TaskOperation<Value> {
+    class Operation : public TaskOperation<Value> {
     public:
+        using Cause = pg::Error;
+
         explicit Operation(Transaction&& given)
-            : TaskOperation<Value>(run(std::move(given.session_), std::move(given.body_), *this)) {}
-
-        static constexpr bool explains_cancellation = true;
-
-        /// For a limit or a token that has unwound it.
-        [[nodiscard]] std::optional<pg::Error> explain_timeout() const {
-            if (!this->is_committing) return std::nullopt;
-            return Errors::outcome_unknown(pg::Error("it timed out or was cancelled"));
-        }
+            : TaskOperation<Value>(run(std::move(given.session_), std::move(given.body_))) {}
     };
 
-    Transaction(std::shared_ptr<Session> session, Body body)
+    Transaction(SharedSession::Self session, Body body)
         : session_(std::move(session)), body_(std::move(body)) {}
 
 private:
-    static Task<Value> run(std::shared_ptr<Session> session, Body body, Progress& progress) {
-        const auto say = [&session](const char* sql) { return Session::command(session, sql); };
-        const auto status = session ? session->status() : PQTRANS_UNKNOWN;
-        if ((status == PQTRANS_INTRANS || status == PQTRANS_INERROR) && !session->owes_rollback)
-            co_return fail(Errors::with_state("25001", "a transaction is open already"));
-        const auto begun = co_await say("BEGIN");
+    static Task<Value> run(SharedSession::Self session, Body body) {
+        const pg::Result<void> begun = co_await SharedSession::begin_transaction(session);
         if (!begun) co_return fail(begun.error());
-        // It is still open here only after a cancellation, which leaves no time for a round trip.
-        const OnExit leave(
-            [&session] { session->owes_rollback = session->status() != PQTRANS_IDLE; });
+        // It is still open here only if it has been unwound, or the connection was busy.
+        bool has_ended = false;
+        const OnExit leave([&] {
+            if (!has_ended) SharedSession::give_up_transaction(session);
+        });
 
         std::optional<Value> value;
         std::exception_ptr exception;
@@ -69,22 +56,17 @@ private:
             }
         } catch (...) {
             exception = std::current_exception();
+            has_failed = true;
         }
-        if (exception || has_failed) {
-            static_cast<void>(co_await say("ROLLBACK"));
-            if (exception) std::rethrow_exception(exception);
-            co_return std::move(*value);
-        }
-        if (session->status() == PQTRANS_IDLE)
-            co_return fail(
-                Errors::with_state("25P01", "the body has ended the transaction itself"));
-        progress.is_committing = true;
-        const auto committed = co_await say("COMMIT");
-        if (!committed) co_return fail(committed.error());
+        const pg::Result<void> ended =
+            co_await SharedSession::end_transaction(session, has_failed ? "ROLLBACK" : "COMMIT");
+        has_ended = ended.has_value();
+        if (exception) std::rethrow_exception(exception);
+        if (!has_failed && !ended) co_return fail(ended.error());
         co_return std::move(*value);
     }
 
-    std::shared_ptr<Session> session_;
+    SharedSession::Self session_;
     Body body_;
 };
 
