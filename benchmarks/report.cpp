@@ -133,7 +133,7 @@ void print_line(std::ostream& out, const std::vector<int>& widths,
 }
 
 void print_rows(std::ostream& out, const Results& results) {
-    const std::vector widths{-15, -15, 9, 9, 8, 14, -7, 8, 10, 10, 10};
+    const std::vector widths{-15, -15, 10, 10, 8, 14, -7, 8, 10, 10, 10};
     print_line(out, widths,
                {"workload", "contestant", "best", "median", "spread", "lend's speed", "",
                 "fairness", "wait p99", "p99.9", "longest"});
@@ -160,7 +160,7 @@ void print_rows(std::ostream& out, const Results& results) {
 }
 
 void print_targets(std::ostream& out, const Results& results) {
-    const std::vector widths{-15, -54, 8, 11, 9};
+    const std::vector widths{-15, -58, 8, 11, 9};
     print_line(out, widths, {"workload", "target", "reached", "by median", ""});
     for (const Target& target : targets) {
         const Ratio ratio = reached(results, target);

@@ -74,9 +74,13 @@ inline constexpr Workload redis{.name = "redis",
 
 inline constexpr Workload postgres{
     .name = "postgres",
-    .description = "8 clients send a prepared SELECT 1 over 8 connections",
-    .callers = 8,
-    .iterations = 8'000};
+    .description = "64 coroutines read a row by its key over 8 connections",
+    .callers = 64,
+    .iterations = 12'800};
+inline constexpr Workload postgres_1ms{
+    .name = "postgres-1ms",
+    .description = "one caller does so 1 ms away, or three times in a transaction",
+    .iterations = 64};
 inline constexpr Workload asio_warm{
     .name = "asio-warm",
     .description = "warm, from an Asio coroutine that awaits each acquire",
@@ -115,9 +119,9 @@ inline constexpr Workload helper{.name = "helper",
                                  .iterations = 4'000};
 
 inline constexpr std::array workloads{
-    &warm,           &hand_off,   &two_threads, &contended,     &timeout,  &blocking,
-    &blocking_brief, &redis,      &asio_warm,   &asio_hand_off, &postgres, &waiters_10,
-    &waiters_1k,     &waiters_1m, &thread_pool, &task_pool,     &helper};
+    &warm,           &hand_off,   &two_threads, &contended,     &timeout,   &blocking,
+    &blocking_brief, &redis,      &asio_warm,   &asio_hand_off, &postgres,  &postgres_1ms,
+    &waiters_10,     &waiters_1k, &waiters_1m,  &thread_pool,   &task_pool, &helper};
 
 enum class Measure {
     speed,         // the rival's best time over ours
@@ -154,7 +158,11 @@ inline constexpr Target targets[] = {
     {{&blocking_brief}, Measure::speed, 2, {&blocking_brief, "mutex"}},
     {{&blocking_brief}, Measure::longest_wait, 1, {&blocking_brief, "mutex"}},
     {{&redis, "lend-recipe"}, Measure::speed, 0.98, {&redis, "liburing"}},
-    {{&postgres}, Measure::speed, 0.9, {&postgres, "pgbench"}},
+    {{&postgres}, Measure::speed, 0.5, {&postgres, "lend-no-reset"}},
+    {{&postgres, "lend-statement"}, Measure::speed, 0.65, {&postgres, "lend-no-reset"}},
+    {{&postgres, "lend-no-reset"}, Measure::speed, 0.9, {&postgres, "pgbench"}},
+    {{&postgres_1ms}, Measure::time, 1.1, {&postgres_1ms, "libpq"}},
+    {{&postgres_1ms, "lend-three"}, Measure::time, 4.4, {&postgres_1ms, "libpq"}},
     {{&asio_warm}, Measure::instructions, 1, {&asio_warm, "asio"}},
     {{&asio_hand_off}, Measure::instructions, 1.25, {&asio_hand_off, "asio"}},
     {{&waiters_1k}, Measure::instructions, 2, {&waiters_10}},
