@@ -44,9 +44,10 @@ TEST_CASE("a conninfo is read as people type it and no error holds its password"
         CHECK_FALSE(mentions(message, "hunter2"));
     }
     CHECK(failure(server.conninfo + " options='-c app.db_password=hunter2'").message() == "none");
+    const std::string spread =
+        "postgres://lend:" + server.value_of("password") + '@' + place + "hunter2@db";
     for (const std::string& conninfo :
-         {server.conninfo + " options='-c app.a=b db_password=hunter2'",
-          "postgres://lend:" + server.value_of("password") + '@' + place + "hunter2@" + place}) {
+         {server.conninfo + " options='-c app.a=b db_password=hunter2'", spread}) {
         const std::string message = failure(conninfo).message();
         CAPTURE(conninfo, message);
         CHECK(mentions(message, "***"));

@@ -98,10 +98,11 @@ public:
 
     /// The reset that keeps the objects of `open`, and then looks at them. False if it has failed,
     /// or a borrower has changed what cannot be put back.
-    Task<bool> reset_with_care(Wire& wire, bool is_exposed) {
+    Task<bool> reset_with_care(Wire& wire) {
         for (const Command& each : gentle_commands(false))
             wire.queue(Part::other, each.sql.c_str(), each.values);
-        const Reply listed = co_await wire.ask(inventory, Parameters(is_exposed, has("lock")));
+        const Reply listed =
+            co_await wire.ask(inventory, Parameters(wire.is_exposed.load(), has("lock")));
         if (!listed) co_return false;
         Objects found = objects_in(listed->get());
         for (const auto& [object, detail] : Objects(found)) {

@@ -59,10 +59,12 @@ inline void skip_to_word(std::string_view& sql) noexcept {
     return begins_with(sql, {"call", "do"});
 }
 
-/// Whether the statement that got this answer may have made, changed or dropped an object. The tag
-/// of CREATE TABLE AS is SELECT.
-[[nodiscard]] inline bool may_redefine(std::string_view tag, bool has_rows) noexcept {
-    return !has_rows && tag != "PREPARE TRANSACTION" &&
+/// Whether the statement that got this answer, if any, may have made, changed or dropped an object.
+/// The tag of CREATE TABLE AS is SELECT.
+[[nodiscard]] inline bool may_redefine(PGresult* answer) noexcept {
+    if (answer == nullptr || PQresultStatus(answer) == PGRES_TUPLES_OK) return false;
+    const std::string_view tag = PQcmdStatus(answer);
+    return tag != "PREPARE TRANSACTION" &&
            begins_with(tag, {"create", "alter", "drop", "select", "do", "prepare", "deallocate",
                              "discard"});
 }

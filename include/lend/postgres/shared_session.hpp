@@ -62,7 +62,7 @@ public:
             co_return fail(Errors::with_state("25001", "a transaction is open already"));
         session.begin_transaction();
         turn.owns_transaction = true;
-        if (session.is_exposed) co_await session.settle(true);
+        if (session.wire().is_exposed) co_await session.settle(true);
         if (session.wire().is_lost()) co_return fail(self->for_whole_work(session.wire().loss()));
         turn.owns_transaction = false;
         co_return {};
@@ -332,7 +332,7 @@ private:
     [[nodiscard]] bool expose_at_once() noexcept {
         const std::lock_guard guard(mutex_);
         if (holder_ == Holder::nobody) pass_on_news();
-        session_.is_exposed = true;
+        session_.wire().is_exposed = true;
         // The stopper's own thread cannot wait for it, but nor can the two run at once.
         if (holder_ != Holder::nobody) return holder_ == Holder::task || on_shared_thread();
         return session_.is_settled() || session_.wire().is_lost();

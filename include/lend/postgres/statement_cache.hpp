@@ -1,12 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <lend/base/process_wide.hpp>
-#include <lend/postgres/error.hpp>
 #include <list>
 #include <set>
 #include <string>
@@ -28,23 +26,6 @@ enum class Asked : unsigned char { by_statement, by_cache, by_nobody };
     std::string name = "lend_";
     for (int digit = 0; digit < 32; ++digit, hash >>= 4) name += "0123456789abcdef"[hash & 15];
     return name;
-}
-
-/// Whether the server has refused a prepared statement before it began to run it. Its text was
-/// accepted once, so the schema may have changed since, or someone has deallocated it.
-[[nodiscard]] inline bool never_began(const pg::Error& error) {
-    const auto field = [&error](int which) { return field_of(error.native_handle(), which); };
-    const std::string_view context = field(PG_DIAG_CONTEXT);
-    const std::string_view function = field(PG_DIAG_SOURCE_FUNCTION);
-    if (!context.empty()) return context.find("unnamed portal parameter $") != context.npos;
-    return !field(PG_DIAG_STATEMENT_POSITION).empty() || function == "RevalidateCachedQuery" ||
-           function == "FetchPreparedStatement" || function == "getTypeInputInfo";
-}
-
-/// Whether a value or a name did not fit, for which the types that were inferred may be to blame.
-[[nodiscard]] inline bool is_misfit(const pg::Error& error) noexcept {
-    return error.sqlstate().starts_with("22") || error.sqlstate().starts_with("42") ||
-           error.sqlstate() == "XX000";
 }
 
 /// The names of one connection's prepared statements. It does no I/O: those that it forgets are

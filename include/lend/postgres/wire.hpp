@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cassert>
 #include <chrono>
 #include <cstddef>
@@ -48,6 +49,9 @@ struct Answers {
 /// A libpq connection, and the answers that it has yet to read. For one thread at a time.
 class Wire {
 public:
+    /// For lend's own commands, which the last borrower's `statement_timeout` may cut short.
+    static constexpr int most_tries = 8;
+
     explicit Wire(Owned<PGconn> connection) noexcept : connection_(std::move(connection)) {
         // libpq takes a server's last words to an idle client for a notice.
         PQsetNoticeReceiver(
@@ -61,6 +65,11 @@ public:
     Wire& operator=(const Wire&) = delete;
 
     [[nodiscard]] PGconn* get() const noexcept { return connection_.get(); }
+
+    /// As of the last answer, once all have been read.
+    [[nodiscard]] PGTransactionStatusType status() const noexcept {
+        return PQtransactionStatus(get());
+    }
 
     void queue(Part part, const char* sql, const Parameters& values = Parameters()) {
         expect(part, [&] {
@@ -100,6 +109,15 @@ public:
     Task<Reply> ask(const char* sql, const Parameters& values = Parameters()) {
         queue(Part::statement, sql, values);
         return reply_after(exchange());
+    }
+
+    /// The same for one that must succeed. If it does not, the connection is lost.
+    Task<> insist(const char* sql) {
+        for (int tries = 0; tries < most_tries; ++tries) {
+            const Reply reply = co_await ask(sql);
+            if (reply) co_return;
+        }
+        sever();
     }
 
     /// Reads what has arrived, with no wait. False if there is no end to it.
@@ -153,6 +171,9 @@ public:
         return had_any;
     }
 
+    /// Its user has had libpq's object, and may do anything with that at any time. Any thread.
+    std::atomic<bool> is_exposed{false};
+
 private:
     static constexpr std::chrono::milliseconds longest_pause{512};
 
@@ -166,9 +187,10 @@ private:
 
     Task<Reply> reply_after(Task<> exchanging) {
         co_await std::move(exchanging);
+        Answers answers = take_answers();
         if (is_lost()) co_return fail(loss());
-        if (answers_[Part::statement] != Fate::done) co_return fail(*answers_.error);
-        co_return std::move(answers_.rows);
+        if (answers[Part::statement] != Fate::done) co_return fail(*answers.error);
+        co_return std::move(answers.rows);
     }
 
     Task<> await_answers() {
