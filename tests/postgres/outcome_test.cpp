@@ -131,7 +131,8 @@ TEST_CASE("work runs again only if nothing of it can have been stored") {
     const Server server;
     with_relay(server, [&](Relay& relay) -> Task<> {
         co_await server.ask("CREATE TABLE payments (id int)");
-        const auto pool = pg::pool(relay.conninfo, {.maximum = 1});
+        std::string target = relay.conninfo;
+        const auto pool = pg::pool([&target] { return target; }, {.maximum = 1});
         int id = 0;
         const auto pay = [&](pg::Connection& db) {
             return db.query("INSERT INTO payments VALUES ($1)", id);
@@ -139,6 +140,11 @@ TEST_CASE("work runs again only if nothing of it can have been stored") {
         const auto pay_in_transaction = [&](pg::Connection& db) { return db.transaction(pay); };
         const auto pay_and_read = [&](pg::Connection& db) -> Task<pg::Result<pg::Rows>> {
             (co_await pay(db)).value();
+            co_return co_await db.transaction([&db] { return db.query("SELECT 'balance'"); });
+        };
+        const auto other = pg::pool(server.conninfo);
+        const auto pay_elsewhere_and_read = [&](pg::Connection& db) -> Task<pg::Result<pg::Rows>> {
+            (co_await other.with(pay)).value();
             co_return co_await db.transaction([&db] { return db.query("SELECT 'balance'"); });
         };
         // Gives how often the payment was stored, and "?" if its caller was left in doubt.
@@ -160,8 +166,17 @@ TEST_CASE("work runs again only if nothing of it can have been stored") {
         CHECK(outcome == "1");
         outcome = co_await attempt(pay_and_read, "balance", is_lost);
         CHECK(outcome == "1?");
+        outcome = co_await attempt(pay_elsewhere_and_read, "balance", is_lost);
+        CHECK(outcome == "1?");
         outcome = co_await attempt(pay, "INSERT", &pg::Error::is_outcome_unknown);
         CHECK(outcome == "2");
+
+        // The second run finds no server, which says nothing of the first.
+        co_await until([&] { return pool.idle_count() == 1; });
+        target = server.conninfo + " password=wrong";
+        relay.lose_answer_to = "INSERT";
+        const auto again = co_await pool.with(pay, &pg::Error::is_outcome_unknown);
+        CHECK((again.error().is_outcome_unknown() && again.error().code() == Errc::open_failed));
     });
 }
 
@@ -203,6 +218,36 @@ TEST_CASE("no commit stores a statement whose caller was told that it had timed 
         relay.hold_answers_until.clear();
         const pg::Error error = co_await refusal(db, "COMMIT");
         CHECK(error.sqlstate() == "25P02");
+    });
+}
+
+TEST_CASE("a transaction does not commit without a statement that never reached the server") {
+    const Server server;
+    const auto pool = pg::pool(server.conninfo, {.maximum = 1});
+    run_for_real([&]() -> Task<> {
+        auto admin = (co_await pg::connect(server.conninfo)).value();
+        co_await must(admin, "CREATE TABLE t (n text)");
+        for (const bool is_refused : std::array{true, false}) {
+            // The next reset waits for this lock, with BEGIN and the statement behind it.
+            auto lease = (co_await pool.acquire()).value();
+            co_await must(lease.resource(), "CREATE TEMP TABLE child () INHERITS (t)");
+            co_await must(admin, "BEGIN");
+            if (!is_refused) co_await must(admin, "LOCK pg_inherits");
+            lease.give_back();
+            const auto body = [&](pg::Connection& db) -> Task<> {
+                const std::string text = is_refused ? std::string(1, '\0') : "debit";
+                const auto debit =
+                    co_await db.query("INSERT INTO t VALUES ($1)", text).within(50ms);
+                CHECK_FALSE(debit);
+                co_await sleep(50ms);
+                co_await must(admin, "COMMIT");
+                static_cast<void>(co_await db.query("INSERT INTO t VALUES ('credit')"));
+            };
+            const auto done =
+                co_await pool.with([&](pg::Connection& db) { return db.transaction(body); });
+            REQUIRE_FALSE(done);
+            CHECK(done.error().sqlstate() == "25P02");
+        }
     });
 }
 

@@ -45,6 +45,20 @@ TEST_CASE("nothing that a borrower does to its session reaches the next") {
     });
 }
 
+TEST_CASE("behind a proxy a pool does not keep what another client has left in a session") {
+    Server server;
+    run_for_real([&]() -> Task<> {
+        const std::string proxy = co_await server.pgbouncer();
+        auto careless = (co_await pg::connect(proxy)).value();
+        co_await must(careless, "SET ROLE pg_monitor");
+        const auto pool = pg::pool(proxy + " application_name=ours", {.maximum = 1});
+        co_await borrow(pool, "SELECT");
+        const std::string seen =
+            co_await borrow(pool, "SELECT current_user || current_setting('application_name')");
+        CHECK(seen == "lendours");
+    });
+}
+
 TEST_CASE("a reset that fails is done again before anything of the next borrower's runs") {
     const Server server;
     const auto pool = pg::pool(server.conninfo, {.maximum = 1});
@@ -112,6 +126,7 @@ TEST_CASE("what open has set or made is there for the hundredth borrower") {
                                             "SELECT enter_region()",
                                             "INSERT INTO logins VALUES (1)",
                                             "SET log_statement = 'ddl'",
+                                            "SET app.scope = ''",
                                             "SET ROLE clerk"};
     std::vector<std::string> objects = settings;
     objects.insert(objects.end(),
@@ -120,11 +135,12 @@ TEST_CASE("what open has set or made is there for the hundredth borrower") {
     const char* const look =
         "SELECT concat_ws('|', current_user, current_setting('search_path'), "
         "current_setting('app.tenant'), current_setting('app.region'), "
-        "current_setting('log_statement'))";
+        "current_setting('log_statement') || current_setting('app.scope'))";
     const std::array changes{"RESET ROLE", "SET search_path = other", "SET app.tenant = 9",
                              "RESET ALL", "SELECT 1 / 0"};
     run_for_real([&]() -> Task<> {
         co_await server.ask("CREATE ROLE clerk");
+        co_await server.ask("ALTER DATABASE postgres SET app.scope = 'all'");
         co_await server.ask("CREATE TABLE logins (n int)");
         co_await server.ask(
             "CREATE FUNCTION enter_region() RETURNS text LANGUAGE sql AS "

@@ -74,6 +74,12 @@ TEST_CASE("a statement follows its borrower's time zone and temporary tables") {
         (co_await db.query(empty, 0)).value();
         co_await must(db, "CREATE TEMP TABLE t AS SELECT 1 n");
         (co_await db.query(empty, 1)).value();
+        co_await must(db,
+                      "CREATE PROCEDURE shadow() LANGUAGE sql AS 'CREATE TEMP TABLE t (n int)'");
+        co_await must(db, "DROP TABLE pg_temp.t");
+        (co_await db.query(empty, 0)).value();
+        co_await must(db, "CALL shadow()");
+        (co_await db.query(empty, 1)).value();
         const int left = co_await server.ask<int>("SELECT count(*) FROM t");
         CHECK(left == 1);
     });

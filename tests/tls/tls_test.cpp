@@ -284,6 +284,31 @@ TEST_CASE("what was written arrives with its goodbye though the socket is closed
     CHECK(ending == SSL_ERROR_ZERO_RETURN);
 }
 
+TEST_CASE("a reply that comes after the close costs nothing that was written") {
+    Authority authority;
+    const TlsContext context({.ca_file = authority.file()});
+    std::atomic<bool> is_closed = false;
+    std::atomic<std::size_t> received = 0;
+    const TlsServer server(authority.issue(here), [&](SSL* connection) {
+        SSL_set_max_proto_version(connection, TLS1_2_VERSION);
+        SSL_accept(connection);
+        is_closed.wait(false);
+        SSL_write(connection, "busy\n", 5);
+        std::array<char, 16384> bytes{};
+        std::size_t total = 0;
+        for (int count = 0; (count = SSL_read(connection, bytes.data(), bytes.size())) > 0;)
+            total += static_cast<std::size_t>(count);
+        received = total + 1;
+    });
+    auto socket = run(connect_tls("127.0.0.1", server.port(), context)).value();
+    run(socket.write_all(std::string(500'000, 'x'))).value();
+    socket.close();
+    is_closed = true;
+    is_closed.notify_one();
+    REQUIRE(eventually([&] { return received > 0; }));
+    CHECK(received - 1 == 500'000);
+}
+
 TEST_CASE("a server that fails every resumption fails no connection") {
     Authority authority;
     const TlsContext context({.ca_file = authority.file()});

@@ -54,6 +54,9 @@ public:
         try {
             if (is_finished && !(is_cancelled && is_revocable)) {
                 take(wait);
+            } else if constexpr (holds_errors && std::derived_from<Wait, Chain>) {
+                using Cause = CauseOf<typename D::Operation>;
+                value_.emplace(fail(cut_short<typename T::error_type, Cause>(why_, wait.effect())));
             } else if (!holds_errors) {
                 error_ = std::make_exception_ptr(NetError(net::error::operation_aborted));
             }

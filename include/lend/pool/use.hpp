@@ -19,8 +19,9 @@ concept FollowsItsUse = requires(Resource& resource) {
     { Use<Resource>::end_work(resource) } -> std::same_as<const char*>;
 };
 
-/// Brackets the work of a `with`. The resource is asked for the effect, since the work may be
-/// another library's coroutine, whose waits run in chains of their own.
+/// Brackets the work of a `with`, and finds its effect. The chain knows of any on another resource.
+/// The resource knows of those of another library's coroutine, whose waits have chains of their
+/// own.
 template <class Resource>
 class WorkWatch {
 public:
@@ -36,24 +37,31 @@ public:
     WorkWatch& operator=(const WorkWatch&) = delete;
     ~WorkWatch() { end(); }
 
-    /// `chain` is null on a plain thread.
+    /// `chain` is null for plain work.
     void begin(Resource& resource, Chain* chain) noexcept {
         resource_ = &resource;
         chain_ = chain;
+        if (chain != nullptr) earlier_ = chain->take_effect();
         Use<Resource>::begin_work(resource);
     }
 
-    /// Before the lease ends.
+    /// Before the lease or the chain ends. Gives the effect of all runs of the work so far.
     const char* end() noexcept {
-        if (resource_ == nullptr) return nullptr;
-        const char* const effect = Use<Resource>::end_work(*std::exchange(resource_, nullptr));
-        if (chain_ != nullptr) chain_->note_effect(effect);
-        return effect;
+        if (resource_ == nullptr) return effect_;
+        const char* latest = Use<Resource>::end_work(*std::exchange(resource_, nullptr));
+        if (chain_ != nullptr) {
+            chain_->note_effect(latest);
+            latest = chain_->effect();
+            if (latest == nullptr) chain_->note_effect(earlier_);
+        }
+        return effect_ = latest != nullptr ? latest : effect_;
     }
 
 private:
     Resource* resource_ = nullptr;
     Chain* chain_ = nullptr;
+    const char* earlier_ = nullptr;
+    const char* effect_ = nullptr;
 };
 
 }  // namespace lend::detail

@@ -84,23 +84,27 @@ public:
         const auto has_time = [due] { return due == never || precise_now() < due; };
         const auto wait_for = [&](auto acquire) { return acquire.wait_until(due, token); };
         if (!has_time()) return fail(Error(Errc::timed_out));
+        WorkWatch<Resource> watch;
+        const auto unserved = [&watch](Value value) {
+            amend(value, watch.end());
+            return value;
+        };
         for (auto lease = wait_for(lender_.acquire());; lease = wait_for(lender_.acquire_fresh())) {
-            if (!lease) return fail(std::move(lease).error());
-            if (!has_time()) return too_late(*lease);
+            if (!lease) return unserved(fail(std::move(lease).error()));
+            if (!has_time()) return unserved(too_late(*lease));
             std::optional<Stored<Done>> done;
-            WorkWatch<Resource> watch;
-            watch.begin(lease->resource(), nullptr);
             if constexpr (is_awaitable) {
-                const Result<void> ran =
-                    lend::run(await_work(lease->resource(), done).until(due).cancel_on(token));
+                const Result<void> ran = lend::run(
+                    await_work(lease->resource(), watch, done).until(due).cancel_on(token));
                 if (!ran) {
                     const auto limit = static_cast<Errc>(ran.error().value());
                     return fail(cut_short<Error>(limit, watch.end()));
                 }
             } else {
+                watch.begin(lease->resource(), nullptr);
                 done.emplace(call_work(lease->resource()));
             }
-            watch.end();
+            amend(*done, watch.end());
             if (end_lease(*lease, *done)) return value_of(std::move(*done));
         }
     }
@@ -115,12 +119,24 @@ private:
         }
     }
 
-    Task<> await_work(Resource& resource, std::optional<Stored<Done>>& done) {
+    Task<> await_work(Resource& resource, WorkWatch<Resource>& watch,
+                      std::optional<Stored<Done>>& done) {
+        Chain* const chain = co_await ThisChain();
+        watch.begin(resource, chain);
+        const OnExit ending([&watch] { watch.end(); });
         if constexpr (std::is_void_v<Done>) {
             co_await std::invoke(work_, resource);
             done.emplace();
         } else {
             done.emplace(co_await std::invoke(work_, resource));
+        }
+    }
+
+    /// An error comes from the last step, but speaks for all of them.
+    template <class R>
+    static void amend([[maybe_unused]] R& result, [[maybe_unused]] const char* effect) {
+        if constexpr (requires { Doubt<typename R::error_type>::amend(result.error()); }) {
+            if (!result && effect != nullptr) Doubt<typename R::error_type>::amend(result.error());
         }
     }
 
@@ -243,7 +259,7 @@ private:
         if constexpr (is_awaitable) {
             Stored<Done> done = outcome_of_work();
             work_.reset();  // first, since what the work was given may use the resource as it goes
-            watch_.end();
+            amend(done, watch_.end());
             return conclude(*lease_, std::move(done));
         }
         return Next::end;
@@ -269,7 +285,7 @@ private:
     }
 
     [[gnu::always_inline]] Next end(Value&& value) {
-        value_.emplace(std::move(value));
+        amend(value_.emplace(std::move(value)), watch_.end());
         return Next::end;
     }
 

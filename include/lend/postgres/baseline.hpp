@@ -32,11 +32,14 @@ public:
 
     /// Asks the server. If `open` has done nothing but connect, there is less to ask, and a server
     /// that will not say is taken to have nothing to restore. False if it cannot be known.
-    Task<bool> take(Wire& wire, bool has_done_more, bool is_exposed) {
+    Task<bool> take(Wire& wire, bool has_done_more, bool is_exposed, bool is_proxied) {
         restores_.clear();
-        Parameters values(PQuser(wire.get()));
+        Parameters values;
+        if (has_done_more || !is_proxied) values.add(PQuser(wire.get()));
         if (has_done_more) values.add(sent_);
-        const std::string& sql = has_done_more ? all_settings : listed_settings;
+        const std::string& sql = has_done_more ? all_settings
+                                 : is_proxied  ? proxys_settings
+                                               : listed_settings;
         const Reply settings = co_await wire.ask(sql.c_str(), values);
         if (settings) keep_settings(settings->get());
         if (!settings || !has_done_more) co_return !has_done_more;
@@ -145,6 +148,13 @@ private:
         UNION ALL SELECT 'role', current_setting('role'), 3 WHERE current_setting('role') <> 'none'
         ORDER BY 3)";
 
+    // Those that a proxy sets for each client. Any other may be what another client has left
+    // behind.
+    static inline const std::string proxys_settings = R"(
+        SELECT name, setting FROM pg_settings WHERE source = 'session' AND name IN ('client_encoding',
+            'application_name', 'DateStyle', 'TimeZone', 'standard_conforming_strings')
+        ORDER BY name <> 'client_encoding')";
+
     // A function that `open` calls may set a name that `open` never spells. $2 is what it has sent.
     static inline const std::string all_settings = R"(
         SELECT name, current_setting(name, true), 1 FROM (
@@ -152,11 +162,14 @@ private:
                                    '[[:alpha:]_][[:alnum:]_$]*(?:[.][[:alnum:]_$]+)+', 'g'))[1])
             FROM (SELECT $2::text
                   UNION ALL SELECT pg_get_expr(polqual, polrelid) FROM pg_policy
+                  UNION ALL SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+                      WHERE adbin::text ~ ':funcid (2077|3294) '  -- current_setting
                   UNION ALL SELECT prosrc FROM pg_proc WHERE oid >= 16384 AND
                       prosrc ~* 'set_config|current_setting|[[:<:]]set[[:space:]][^=]*[.]'
             ) texts(source)
         ) names(name)
-        WHERE current_setting(name, true) <> '' AND name NOT IN (SELECT lower(name) FROM pg_settings)
+        WHERE current_setting(name, true) IS NOT NULL
+            AND name NOT IN (SELECT lower(name) FROM pg_settings)
         UNION ALL)" + listed_settings;
 
     // $1: whether libpq may have been used to prepare. $2: whether to list locks, which is slow.

@@ -151,6 +151,8 @@ private:
                 return fail(
                     malformed("the value of " + keyword + " is a URI, which must stand alone"));
         }
+        const std::string_view user = conninfo["user"];  // as in user:password
+        if (user.find(':') != user.npos) conninfo.hide(user.substr(user.find(':') + 1));
         // A password with a bare / in it, or @ and /, ends up spread over these.
         if (text.find("://") != text.npos && conninfo["dbname"].find('@') != text.npos) {
             for (const char* keyword : {"dbname", "host", "port"}) conninfo.hide(conninfo[keyword]);

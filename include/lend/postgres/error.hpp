@@ -124,6 +124,11 @@ struct detail::Doubt<pg::Error> {
     [[nodiscard]] static pg::Error about(const char* effect, Errc limit) {
         return pq::Errors::unknown(effect, limit);
     }
+
+    static void amend(pg::Error& error) {
+        if (!error.is_outcome_unknown() && (error.code() || error.is_connection_lost()))
+            error = pq::Errors::unknown("work", error);
+    }
 };
 
 }  // namespace lend

@@ -62,11 +62,12 @@ inline void skip_to_word(std::string_view& sql) noexcept {
 /// Whether the statement that got this answer, if any, may have made, changed or dropped an object.
 /// The tag of CREATE TABLE AS is SELECT.
 [[nodiscard]] inline bool may_redefine(PGresult* answer) noexcept {
-    if (answer == nullptr || PQresultStatus(answer) == PGRES_TUPLES_OK) return false;
+    if (answer == nullptr) return false;
     const std::string_view tag = PQcmdStatus(answer);
+    if (PQresultStatus(answer) == PGRES_TUPLES_OK) return tag == "CALL";
     return tag != "PREPARE TRANSACTION" &&
-           begins_with(tag, {"create", "alter", "drop", "select", "do", "prepare", "deallocate",
-                             "discard"});
+           begins_with(tag, {"create", "alter", "drop", "select", "do", "call", "prepare",
+                             "deallocate", "discard"});
 }
 
 }  // namespace lend::detail::pq

@@ -17,7 +17,11 @@ namespace lend::detail::pq {
     const auto field = [&error](int which) { return field_of(error.native_handle(), which); };
     const std::string_view context = field(PG_DIAG_CONTEXT);
     const std::string_view function = field(PG_DIAG_SOURCE_FUNCTION);
+    // An error from inside a function has a context. So has a value that its parameter's type will
+    // not take; in another language than English, that is only a misfit.
     if (!context.empty()) return context.find("unnamed portal parameter $") != context.npos;
+    // Only analysis gives a position. The functions are those that find a changed result, no such
+    // statement, and a parameter whose type is gone.
     return !field(PG_DIAG_STATEMENT_POSITION).empty() || function == "RevalidateCachedQuery" ||
            function == "FetchPreparedStatement" || function == "getTypeInputInfo";
 }

@@ -89,10 +89,11 @@ public:
 
     /// Learns the baseline, and resets until that has succeeded or has cost the connection. No
     /// answer may be outstanding.
-    Task<> settle() {
+    Task<> settle(bool is_proxied) {
         if (owes_baseline_) {
-            has_baseline_ = co_await baseline_.take(wire_, is_dirty_ || was_exposed_in_open_,
-                                                    was_exposed_in_open_);
+            const bool has_done_more = is_dirty_ || was_exposed_in_open_;
+            has_baseline_ =
+                co_await baseline_.take(wire_, has_done_more, was_exposed_in_open_, is_proxied);
             preparer_.note_baseline();
             owes_baseline_ = is_dirty_ = is_altered_ = false;
         }

@@ -26,7 +26,8 @@ struct Request {
     std::string sql;
     Parameters values;
     Asked asked = Asked::by_nobody;
-    const char* effect = nullptr;  // as a chain has it
+    // Null unless it may have stored something: a word for it while unanswered, and then "work".
+    const char* effect = nullptr;
 };
 
 /// What lend knows of the state of one session on the server. For one task at a time.
@@ -111,7 +112,7 @@ public:
         }
         if (owes_rollback_ && wire_.status() != PQTRANS_IDLE) co_await wire_.insist("ROLLBACK");
         owes_rollback_ = false;
-        co_await resetter_.settle();
+        co_await resetter_.settle(is_proxied_);
         if (begins && owes_begin_) co_await wire_.insist("BEGIN");
         if (begins) owes_begin_ = false;
     }
@@ -133,12 +134,13 @@ public:
         static_cast<void>(digest());
     }
 
-    /// After `stop`. The statement may have outrun the request, but its caller was told that it had
-    /// failed. So no COMMIT may store it.
+    /// For a statement that has failed without the server's doing, as one that has outrun a request
+    /// to cancel. No COMMIT may then store it, or the rest without it.
     Task<> spoil_transaction() {
-        if (owes_rollback_) co_await settle(false);
+        if (owes_rollback_ || owes_begin_) co_await settle(true);
         while (wire_.status() == PQTRANS_INTRANS && !wire_.is_lost())
-            static_cast<void>(co_await wire_.ask("SELECT 'lend has cancelled a statement'::int"));
+            static_cast<void>(
+                co_await wire_.ask("SELECT 'a statement has failed in the client'::int"));
     }
 
     // Transactions.

@@ -17,8 +17,7 @@
 //
 // - A task of its user's, or a hook, for as long as it holds a `Turn`.
 // - The stopper, to which a task that is unwound leaves its turn. It runs in the background, has
-// the
-//   server cancel the statement, and reads the answer. The next task waits for it.
+//   the server cancel the statement, and reads the answer. The next task waits for it.
 // - The errand that sends a reset which no borrower has come to take along. It never waits with the
 //   session, so it only holds the mutex.
 
@@ -37,11 +36,14 @@ public:
     [[nodiscard]] Session& unshared() noexcept { return session_; }
 
     static Task<pg::Result<pg::Rows>> query(Self self, Request request) {
-        if (auto error = refusal_of(request)) co_return fail(std::move(*error));
         Chain* const chain = co_await ThisChain();
         Turn turn(self);
         if (turn.must_wait()) co_await turn.wait();
         if (!turn) co_return fail(turn.refusal());
+        if (const auto error = refusal_of(request)) {
+            co_await self->session_.spoil_transaction();
+            co_return fail(*error);
+        }
         const OnExit noting([&] {
             chain->note_effect(request.effect);
             if (request.effect != nullptr) self->work_effect_ = request.effect;
@@ -316,7 +318,8 @@ private:
         if (is_entering_pool_.exchange(false)) session_.enter_pool();
     }
 
-    /// To the caller of `with`, a lost connection means that all of the work may run again.
+    /// To the caller of `with`, a lost connection means that all of the work may run again. It
+    /// amends a `pg::Error` itself, but cannot reach one inside an error of its user's.
     [[nodiscard]] pg::Error for_whole_work(pg::Error error) const {
         const bool has_stored = is_in_work_ && work_effect_ != nullptr;
         return error.is_connection_lost() && has_stored ? Errors::unknown("work", std::move(error))

@@ -120,6 +120,9 @@ public:
         if (effect != nullptr) effect_ = effect;
     }
 
+    /// So that the effect of what follows can be told from the earlier one, which this gives.
+    [[nodiscard]] const char* take_effect() noexcept { return std::exchange(effect_, nullptr); }
+
     void cancel() noexcept;
     /// Cancels, and drops even a finished result: whoever wanted it is gone.
     void abandon() noexcept;

@@ -9,9 +9,10 @@
 
 namespace lend::detail {
 
-/// Specialised for an error that can say so. `about(effect, limit)` makes one.
+/// Specialised for an error that can say so. `about(effect, limit)` makes one. It may also have
+/// `amend(error)`, for an error that would otherwise invite its caller to try again.
 template <class E>
-struct Doubt;
+struct Doubt {};
 
 template <class E>
 concept CanDoubt = requires(const char* effect, Errc limit) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -9,7 +11,6 @@
 #include <lend/scheduler/errand.hpp>
 #include <lend/task/sleep.hpp>
 #include <string>
-#include <string_view>
 #include <utility>
 
 // Bytes that are unread when a socket is closed, or that arrive later, make the kernel reset the
@@ -36,32 +37,46 @@ inline Heard discard_input(const Socket& socket) noexcept {
     return heard;
 }
 
-/// Until the server hangs up, or its tickets have come and a pause has followed. A socket that
-/// `is_deaf` reads as if the server had hung up, and would reset the connection if it stopped
-/// writing.
-inline Task<> linger(Socket socket, std::string goodbye, Tickets tickets, bool is_deaf) {
-    if (!goodbye.empty()) static_cast<void>(co_await socket.write_all(goodbye));
-    if (!is_deaf) ::shutdown(socket.native_handle(), SHUT_WR);
-    for (int pauses = 0; tickets != Tickets::over && pauses < 20;) {
-        const Heard heard = discard_input(socket);
-        if (heard == Heard::end && !is_deaf) co_return;
-        if (heard == Heard::bytes || is_deaf) tickets = Tickets::arriving;
-        pauses = heard == Heard::bytes || tickets == Tickets::to_come ? 0 : pauses + 1;
-        co_await sleep(std::chrono::milliseconds(10));
-    }
-    discard_input(socket);
+/// Whether the server's kernel has yet to acknowledge something.
+[[nodiscard]] inline bool is_sending(const Socket& socket) noexcept {
+    int held = 0;
+    return ::ioctl(socket.native_handle(), SIOCOUTQ, &held) == 0 && held > 0;
 }
 
-/// Closes `socket` at once if that loses nothing, and otherwise within 10 s. `goodbye` is the part
-/// of TLS's own end for which it had no room.
-inline void close_gently(Socket socket, std::string_view goodbye, Tickets tickets,
-                         bool is_deaf) noexcept try {
+/// What may still keep a socket from being closed.
+struct Closing {
+    std::string goodbye{};  // the part of TLS's own end for which it had no room
+    Tickets tickets = Tickets::over;
+    bool has_data_to_send = false;
+    // It reads as if the server had hung up, and would reset the connection if it stopped writing.
+    bool is_deaf = false;
+};
+
+/// Until the server hangs up, or it has all that was written and has paused after its tickets.
+inline Task<> linger(Socket socket, Closing closing) {
+    if (!closing.goodbye.empty()) static_cast<void>(co_await socket.write_all(closing.goodbye));
+    if (!closing.is_deaf) ::shutdown(socket.native_handle(), SHUT_WR);
+    for (int pauses = 0;; ++pauses) {
+        const Heard heard = discard_input(socket);
+        if (heard == Heard::end && !closing.is_deaf) co_return;
+        if (closing.tickets == Tickets::to_come && (heard == Heard::bytes || closing.is_deaf))
+            closing.tickets = Tickets::arriving, pauses = 0;
+        if (closing.tickets == Tickets::arriving && pauses >= 20) closing.tickets = Tickets::over;
+        if (closing.tickets == Tickets::over && !(closing.has_data_to_send && is_sending(socket)))
+            co_return;
+        co_await sleep(std::chrono::milliseconds(10));
+    }
+}
+
+/// Closes `socket` at once if that loses nothing, and otherwise within 10 s.
+inline void close_gently(Socket socket, Closing closing) {
     const Heard heard = discard_input(socket);
-    if (heard == Heard::bytes && tickets == Tickets::to_come) tickets = Tickets::arriving;
-    if (goodbye.empty() && (tickets == Tickets::over || (heard == Heard::end && !is_deaf))) return;
-    finish_in_background(linger(std::move(socket), std::string(goodbye), tickets, is_deaf),
-                         std::chrono::seconds(10));
-} catch (...) {  // NOLINT(bugprone-empty-catch): it is closed at once
+    if (heard == Heard::bytes && closing.tickets == Tickets::to_come)
+        closing.tickets = Tickets::arriving;
+    const bool will_hear_no_more = heard == Heard::end && !closing.is_deaf;
+    const bool is_over = closing.tickets == Tickets::over && !closing.has_data_to_send;
+    if (closing.goodbye.empty() && (is_over || will_hear_no_more)) return;
+    finish_in_background(linger(std::move(socket), std::move(closing)), std::chrono::seconds(10));
 }
 
 }  // namespace lend::detail

@@ -34,8 +34,8 @@ public:
         return tls().socket().set_options(options);
     }
 
-    /// As `Socket::close`. If the server's session tickets may still be on their way, the
-    /// descriptor is released later, in the background.
+    /// As `Socket::close`. If what was written, or the server's session tickets, may still be on
+    /// their way, the descriptor is released later, in the background.
     void close() noexcept {
         if (transport_ && tls().end_lone_read()) transport_.reset();
         if (transport_) close_over(tls().socket().native_handle());

@@ -49,14 +49,14 @@ public:
         if (error_ || !has_shaken_hands_) return;
         // After half a write, a goodbye would pass the stream off as whole.
         const bool is_whole = unsent_.empty() && !writing.spoiled;
-        if (is_whole) say_goodbye();
-        const bool expects_tickets =
-            has_written_ && !has_read_ && SSL_version(ssl()) >= TLS1_3_VERSION;
-        close_gently(std::move(socket_), is_whole ? pending() : std::string_view(),
-                     !expects_tickets ? Tickets::over
-                     : has_heard_     ? Tickets::arriving
-                                      : Tickets::to_come,
-                     is_deaf_);
+        Closing closing{.has_data_to_send = is_whole && is_sending(socket_), .is_deaf = is_deaf_};
+        if (has_written_ && !has_read_ && SSL_version(ssl()) >= TLS1_3_VERSION)
+            closing.tickets = has_heard_ ? Tickets::arriving : Tickets::to_come;
+        try {
+            if (is_whole) say_goodbye(), closing.goodbye = pending();
+            close_gently(std::move(socket_), std::move(closing));
+        } catch (...) {  // NOLINT(bugprone-empty-catch): it is closed at once
+        }
     }
 
     /// For a socket that is closed under a read alone: ends that, and leaves the rest to the
