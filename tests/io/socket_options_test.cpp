@@ -33,14 +33,17 @@ TEST_CASE("socket options reach the kernel from connect and listen and set_optio
     CHECK(settings_of(run(listener.accept()).value()) == wanted);
 
     Socket plain = run(connect("127.0.0.1", listener.port())).value();
-    const auto is_plain = [&] {
-        return settings_of(plain).front() == 0 && settings_of(plain).back() == 0;
-    };
+    const auto is_plain = [&] { return settings_of(plain) == Settings{1, 30, 10, 3, 0}; };
     CHECK(is_plain());
+    auto plain_listener = listen("127.0.0.1", 0).value();
+    const Socket client = run(connect("127.0.0.1", plain_listener.port())).value();
+    CHECK(settings_of(run(plain_listener.accept()).value()) == settings_of(client));
     plain.set_options(options).value();
     CHECK(settings_of(plain) == wanted);
     plain.set_options({}).value();
     CHECK(is_plain());
+    plain.set_options({.keepalive = forever}).value();
+    CHECK(settings_of(plain).front() == 0);
     CHECK(outcome(socket_pair().ours.set_options(options)) == std::errc::operation_not_supported);
     plain.close();
     CHECK(outcome(plain.set_options(options)) == Errc::closed);

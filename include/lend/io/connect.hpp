@@ -29,7 +29,7 @@ inline Task<Result<Socket>> connect_to(const sockaddr* address, socklen_t size,
                                        SocketOptions options) {
     auto fd = open_socket(address->sa_family);
     if (!fd) co_return fail(fd.error());
-    if (asks_anything(options)) {
+    if (address->sa_family != AF_UNIX) {
         if (const auto set = set_options(fd->get(), options); !set) co_return fail(set.error());
     }
     int error = ::connect(fd->get(), address, size) == 0 ? 0 : errno;

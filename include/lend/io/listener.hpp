@@ -59,10 +59,8 @@ private:
         auto fd = detail::open_socket(address.family());
         if (!fd) return fail(fd.error());
         // Accepted sockets inherit these.
-        if (detail::asks_anything(options.accepted)) {
-            if (const auto set = detail::set_options(fd->get(), options.accepted); !set)
-                return fail(set.error());
-        }
+        if (const auto set = detail::set_options(fd->get(), options.accepted); !set)
+            return fail(set.error());
         const bool picks_families = options.ipv6_only.has_value() && address.family() == AF_INET6;
         if (!detail::set_option(fd->get(), SOL_SOCKET, SO_REUSEADDR, 1) ||
             (options.reuse_port && !detail::set_option(fd->get(), SOL_SOCKET, SO_REUSEPORT, 1)) ||

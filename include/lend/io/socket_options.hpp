@@ -17,7 +17,7 @@ namespace lend {
 struct SocketOptions {
     /// Probes a connection that has been silent this long. Whole seconds, rounded up; at most 9
     /// hours.
-    Duration keepalive = forever;
+    Duration keepalive = std::chrono::seconds(30);
     Duration keepalive_interval = std::chrono::seconds(10);  // between probes; likewise
     std::ptrdiff_t keepalive_probes = 3;  // unanswered ones that end the connection; 1 to 127
     /// Ends a connection whose bytes or probes go unacknowledged this long. At most 24 days.
@@ -81,11 +81,6 @@ template <class Unit>
     }
     if (set && set_option(fd, SOL_SOCKET, SO_KEEPALIVE, probes ? 1 : 0)) return {};
     return fail(last_os_error());
-}
-
-/// Whether they ask for more than a new socket has.
-[[nodiscard]] inline bool asks_anything(const SocketOptions& options) noexcept {
-    return options.keepalive != forever || options.user_timeout != forever;
 }
 
 }  // namespace detail
