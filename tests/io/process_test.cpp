@@ -396,6 +396,18 @@ TEST_CASE("a process error keeps its text however many others follow") {
     CHECK(failure(0) == first);
 }
 
+TEST_CASE("a child that reads no input ends when its host is killed") {
+    const int signal = GENERATE(SIGINT, SIGKILL);
+    const Exit host = in_child([signal] {
+        const Process busy = start({.argv = {"sleep", "100"}});
+        std::fprintf(stderr, "%d", busy.pid());
+        std::signal(SIGINT, SIG_DFL);
+        return std::raise(signal) == 0;
+    });
+    REQUIRE(host.signal == signal);
+    CHECK(eventually([&] { return is_dead(std::stoi(host.errors)); }));
+}
+
 #ifndef LEND_TEST_SANITIZED
 TEST_CASE("no signal goes to the number of a child that the host has reaped") {
     const Exit host = in_child([] {

@@ -14,6 +14,7 @@
 #include <lend/base/function.hpp>
 #include <lend/base/text.hpp>
 #include <lend/io/command.hpp>
+#include <lend/io/lifeline.hpp>
 #include <lend/io/readiness.hpp>
 #include <lend/io/signal_name.hpp>
 #include <lend/scheduler/background.hpp>
@@ -59,6 +60,7 @@ public:
         Loop* const loop = background_loop<>();
         auto reaper = std::make_unique<Reaper>(child);
         child->pid_ = start();
+        child->lifeline_.tie_to(child->pid_);
         child->open_pidfd();
         child->input_ = input;
         child->output_ = output;
@@ -218,6 +220,7 @@ private:
         }
         errors_.close();
         pidfd_.close();
+        lifeline_.cut();
         Function<void()> on_exit;
         {
             const Guard guard(lock_);
@@ -240,6 +243,7 @@ private:
     Signal unwanted_;
 
     // The reaper's alone, until `reaped`.
+    Lifeline lifeline_;
     Descriptor pidfd_;
     bool is_gone_ = false;  // the host reaped it before it had a pidfd
     Descriptor errors_;
