@@ -205,6 +205,17 @@ TEST_CASE("a straggler outlives its pool with the hooks intact") {
     CHECK(eventually([&] { return *finished && finished.use_count() == 1; }));
 }
 
+TEST_CASE("the destructor asks a late job to stop and still runs every job that it accepted") {
+    Blocker late;
+    bool ran = false;
+    {
+        ThreadPool pool({.threads = 1});
+        late.occupy(pool);
+        pool.enqueue([&] { ran = true; }).value();
+    }
+    CHECK((late.saw_stop && ran));
+}
+
 TEST_CASE("a job may destroy its own thread pool") {
     auto pool = std::make_unique<ThreadPool>();
     std::atomic<int> step{0};

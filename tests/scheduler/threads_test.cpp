@@ -75,11 +75,20 @@ TEST_CASE("a group has one thread for each scheduler, and tasks do not migrate")
 }
 
 #if !LEND_PORTABLE
-TEST_CASE("a group's threads block all signals, and its maker's mask is untouched") {
-    SchedulerGroup group(1);
+TEST_CASE("the threads of a group or a thread pool keep the signal mask of their maker") {
     const auto blocked = []() -> Task<bool> { co_return blocks_signals(); };
-    CHECK(run(on(group[0], blocked())));
-    CHECK_FALSE(blocks_signals());
+    const bool maker_blocks = GENERATE(false, true);
+    std::optional<SchedulerGroup> group;
+    std::optional<ThreadPool> threads;
+    std::jthread([&] {
+        sigset_t all;
+        ::sigfillset(&all);
+        ::pthread_sigmask(maker_blocks ? SIG_BLOCK : SIG_UNBLOCK, &all, nullptr);
+        group.emplace(1);
+        threads.emplace();
+    }).join();
+    CHECK(run(on((*group)[0], blocked())) == maker_blocks);
+    CHECK(run(threads->run(blocks_signals)).value() == maker_blocks);
 }
 #endif
 

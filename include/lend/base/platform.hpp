@@ -5,7 +5,7 @@
 //     coarse_now       the steady clock, cheaply, and at most `longest_tick` old
 //     futex_wait       sleeps while a word holds a value, for a limited time; it may return early
 //     futex_wake       wakes a thread that sleeps on a word, which may be gone already
-//     start_thread     starts one of lend's own threads, with a name
+//     start_thread     starts one of lend's own threads, with a name; see also start_users_thread
 //     on_fork          has a function called in a forked child
 //     has_static_storage, is_in_executable      where an object, or the code that asks, lies
 //

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstddef>
+#include <lend/base/forks.hpp>
 #include <lend/scheduler/scheduler_thread.hpp>
 #include <memory>
 #include <stdexcept>
@@ -22,7 +23,7 @@ public:
         detail::Validator("SchedulerGroup").at_most("threads", count, detail::most_threads);
         while (size() < count) {
             threads_.push_back(std::make_unique<detail::SchedulerThread>(
-                detail::thread_name("lend", size() + 1), options, detail::is_in_executable()));
+                detail::thread_name("lend", size() + 1), options, true));
         }
     }
     SchedulerGroup(const SchedulerGroup&) = delete;
@@ -30,6 +31,10 @@ public:
 
     /// Unwinds the tasks that are still there, and joins the threads.
     ~SchedulerGroup() {
+        if (birthplace_.is_inherited()) {
+            leave_threads();
+            return;
+        }
         bool is_inside = false;
         for (const auto& thread : threads_) is_inside = is_inside || thread->is_this_thread();
         if (is_inside && !detail::thread_state().is_exiting && !detail::has_static_storage(this)) {
@@ -46,8 +51,7 @@ public:
         for (const auto& thread : threads_) {
             all_ended = !thread->is_this_thread() && thread->await_end(deadline) && all_ended;
         }
-        if (all_ended) return;
-        for (auto& thread : threads_) detail::leave_for_exit(thread.release());
+        if (!all_ended) leave_threads();
     }
 
     [[nodiscard]] std::ptrdiff_t size() const noexcept { return std::ssize(threads_); }
@@ -59,6 +63,11 @@ public:
     }
 
 private:
+    void leave_threads() noexcept {
+        for (auto& thread : threads_) detail::leave_for_exit(thread.release());
+    }
+
+    detail::Birthplace birthplace_;
     std::vector<std::unique_ptr<detail::SchedulerThread>> threads_;
 };
 

@@ -15,9 +15,10 @@ namespace lend::detail {
 class SchedulerThread final : Work {
 public:
     /// Throws what starting the thread or making the scheduler throws.
-    SchedulerThread(const std::string& name, SchedulerOptions options, bool watches_exit)
-        : watches_exit_(watches_exit) {
-        thread_ = start_thread(name, [this, options] { serve(options); });
+    SchedulerThread(const std::string& name, SchedulerOptions options, bool is_users)
+        : watches_exit_(is_users && is_in_executable()) {
+        const auto body = [this, options] { serve(options); };
+        thread_ = is_users ? start_users_thread(name, body) : start_thread(name, body);
         progress_.sleep();
         if (!error_) return;
         thread_.join();

@@ -30,8 +30,14 @@ public:
     ThreadPool(const ThreadPool&) = delete;
     ThreadPool& operator=(const ThreadPool&) = delete;
 
+    /// Unless it was shut down, blocks until every job that it has accepted has run. After 5 s it
+    /// requests stop on them.
     ~ThreadPool() {
-        if (!pool_->is_shut_down()) shutdown();
+        if (pool_->birthplace.is_inherited()) {
+            detail::leave_for_exit(pool_.get());
+        } else if (!pool_->is_shut_down()) {
+            pool_->finish(std::chrono::seconds(5));
+        }
     }
 
     /// Queues `void()` or `void(std::stop_token)`. Answers `closed` after shutdown.
@@ -50,6 +56,7 @@ public:
         requires detail::ThreadCallable<F, Args...>
     detail::ThreadRun<Bound<F, Args...>> run(F&& f, Args&&... args) {
         detail::refuse_fragile_temporary<F>();
+        detail::refuse_fragile_arguments<Args...>();
         detail::require_callable(f, "ThreadPool::run");
         return {
             pool_,

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <exception>
 #include <lend/base/error_handler.hpp>
+#include <lend/base/forks.hpp>
 #include <lend/base/validate.hpp>
 #include <lend/scheduler/thread.hpp>
 #include <lend/task/signal.hpp>
@@ -61,8 +62,9 @@ public:
     static void start(const std::shared_ptr<ThreadPoolState>& pool) {
         try {
             for (Worker& worker : pool->workers_) {
-                worker.thread = start_thread(thread_name(pool->options_.name, pool->started_ + 1),
-                                             [pool, &worker] { pool->work(worker); });
+                worker.thread =
+                    start_users_thread(thread_name(pool->options_.name, pool->started_ + 1),
+                                       [pool, &worker] { pool->work(worker); });
                 ++pool->started_;
                 const Guard guard(pool->lock_);
                 pool->by_thread_.emplace(worker.thread.get_id(), &worker);
@@ -105,33 +107,34 @@ public:
     [[nodiscard]] bool is_shut_down() const noexcept { return stop_.stop_requested(); }
 
     ShutdownReport shutdown(Duration limit) noexcept {
-        Deadline deadline;
-        deadline.until(after(precise_now(), limit));
         const Worker* const self = worker_on(std::this_thread::get_id());
         const std::ptrdiff_t own = self != nullptr ? 1 : 0;
+        close_and_wait(limit);
 
         lock_.lock();
-        closed_ = true;
-        waiting_workers_ += own;
-        wake_everyone();
-        // Workers that are in here must not wait for each other. Anyone else waits for them too.
-        const auto drained = [&] { return ended_ + (own == 1 ? waiting_workers_ : 0) >= started_; };
-        while (!drained() && Sleeper::sleep(lock_, drainers_, deadline)) {
-        }
-        waiting_workers_ -= own;
         const ShutdownReport report{queue_.size(), running_ - (own == 1 && self->running ? 1 : 0)};
         List<ThreadJob, ThreadJob> discarded;
         while (!queue_.empty()) discarded.push_back(take());
         note_if_quiet();
-        const bool first = !std::exchange(let_go_, true);
         lock_.unlock();
 
         while (!discarded.empty()) discarded.pop_front().retire();
         stop_.request_stop();
-        if (first) let_threads_go();
+        let_threads_go();
         return report;
     }
 
+    /// Runs every job that it has accepted. Those that outlast `grace` are asked to stop. A job
+    /// that calls this is not waited for, and its thread then runs what is left.
+    void finish(Duration grace) noexcept {
+        close_and_wait(grace);
+        stop_.request_stop();
+        // A job that has called `exit` may be what the others are waiting for.
+        close_and_wait(thread_state().is_exiting ? grace : forever);
+        let_threads_go();
+    }
+
+    const Birthplace birthplace;
     Signal quiet;  // no job is queued, and no thread is busy with one or with what follows it
 
 private:
@@ -145,6 +148,21 @@ private:
         const Guard guard(lock_);
         const auto found = by_thread_.find(thread);
         return found != by_thread_.end() ? found->second : nullptr;
+    }
+
+    void close_and_wait(Duration limit) noexcept {
+        Deadline deadline;
+        deadline.until(after(precise_now(), limit));
+        const std::ptrdiff_t own = is_worker_thread(std::this_thread::get_id()) ? 1 : 0;
+        const Guard guard(lock_);
+        closed_ = true;
+        waiting_workers_ += own;
+        wake_everyone();
+        // Workers that are in here must not wait for each other. Anyone else waits for them too.
+        const auto drained = [&] { return ended_ + (own == 1 ? waiting_workers_ : 0) >= started_; };
+        while (!drained() && Sleeper::sleep(lock_, drainers_, deadline)) {
+        }
+        waiting_workers_ -= own;
     }
 
     void note_if_quiet() noexcept {
@@ -204,8 +222,9 @@ private:
         drainers_.grant_all(wakes);
     }
 
-    /// The queue is empty for good, so a thread that is not busy is about to end.
+    /// The queue is closed, and empty unless all are busy. So a thread that is not is about to end.
     void let_threads_go() noexcept {
+        if (const Guard guard(lock_); std::exchange(let_go_, true)) return;
         for (Worker& worker : workers_) {
             if (!worker.thread.joinable()) continue;
             lock_.lock();

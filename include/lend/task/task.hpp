@@ -2,6 +2,7 @@
 
 #include <coroutine>
 #include <lend/task/foreign.hpp>
+#include <lend/task/fragile.hpp>
 #include <lend/task/modifiers.hpp>
 #include <lend/task/promise.hpp>
 #include <type_traits>
@@ -82,19 +83,6 @@ template <Awaitable R>
 struct Outcome<R> {
     using type = ValueOf<R>;
 };
-
-/// GCC before 13.4 destroys a temporary lambda or aggregate in a `co_await` expression twice.
-/// Awaitable functions name each forwarded callable here, to refuse the ones that would suffer.
-template <class F>
-constexpr void refuse_fragile_temporary() noexcept {
-#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ * 100 + __GNUC_MINOR__ < 1304
-    static_assert(std::is_reference_v<F> || std::is_trivially_destructible_v<F> ||
-                      (std::is_move_assignable_v<F> && !std::is_aggregate_v<F>),
-                  "lend: this GCC destroys a temporary lambda's captures twice inside co_await. "
-                  "Capture by reference, pass the values as arguments, or name the lambda and "
-                  "pass it without std::move (std::ref if it is move-only)");
-#endif
-}
 
 }  // namespace detail
 }  // namespace lend

@@ -72,6 +72,15 @@ private:
     sigset_t before_{};
 };
 
+/// For a thread that is the program's. Like any, it has its creator's signal mask.
+template <class F>
+[[nodiscard]] std::thread start_users_thread(std::string name, F body) {
+    return std::thread([name = std::move(name), body = std::move(body)]() mutable {
+        ::pthread_setname_np(::pthread_self(), name.c_str());
+        body();
+    });
+}
+
 /// The thread blocks signals, which belong to the program, but for those that report its own fault:
 /// blocked, these kill the process without its handler.
 template <class F>
@@ -81,10 +90,7 @@ template <class F>
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS, SIGTRAP})
         ::sigdelset(&all, fault);
     const SignalsBlocked blocked(all);
-    return std::thread([name = std::move(name), body = std::move(body)]() mutable {
-        ::pthread_setname_np(::pthread_self(), name.c_str());
-        body();
-    });
+    return start_users_thread(std::move(name), std::move(body));
 }
 
 inline void on_fork(void (*in_child)()) noexcept { ::pthread_atfork(nullptr, nullptr, in_child); }

@@ -58,6 +58,11 @@ template <class F>
     return std::thread(std::move(body));
 }
 
+template <class F>
+[[nodiscard]] std::thread start_users_thread(const std::string& name, F body) {
+    return start_thread(name, std::move(body));
+}
+
 /// Nor does it know of `fork`, so a child must not use lend.
 inline void on_fork(void (*)()) noexcept {}
 
