@@ -9,6 +9,7 @@ find_package(Boost 1.81 QUIET CONFIG OPTIONAL_COMPONENTS cobalt)
 
 if(LEND_TEST_ASIO AND TARGET Boost::headers)
     lend_add_tests(asio_tests asio "${CMAKE_CURRENT_LIST_DIR}/asio_test.cpp")
+    lend_add_cases(asio_tests asio asio_callers "${CMAKE_CURRENT_LIST_DIR}/callers_test.cpp")
     target_link_libraries(asio_tests PRIVATE Boost::headers "$<$<PLATFORM_ID:Windows>:ws2_32;mswsock>")
     if(LEND_TEST_POSTGRES)
         lend_add_cases(asio_tests asio asio_postgres "${CMAKE_CURRENT_LIST_DIR}/servers_test.cpp")

@@ -3,12 +3,16 @@
 #include <utility>
 
 #include <lend/asio.hpp>
+#include <lend/tls.hpp>
 
 #include <exception>
 #include <optional>
 #include <stop_token>
 
 #include "postgres/server.hpp"
+#include "support/certificates.hpp"
+#include "support/child.hpp"
+#include "support/redis.hpp"
 
 LEND_DETAIL_BEGIN_FRAMES
 
@@ -62,6 +66,51 @@ TEST_CASE("a query that Asio cancels says that its outcome is unknown") {
         }));
     io.run();
     CHECK((rows->error().is_outcome_unknown() && rows->error().code() == Errc::cancelled));
+}
+
+Task<Result<std::string>> ping(TlsSocket& redis) {
+    const Result<void> sent = co_await redis.write_all("PING\r\n");
+    if (!sent) co_return fail(sent.error());
+    co_return co_await redis.read_line();
+}
+
+Task<Rows> select_one(pg::Connection& db) { co_return co_await db.query("SELECT 1"); }
+
+/// Serves from both until the threads that helped to connect have ended.
+bool serves_on_one_thread(const std::string& conninfo, int port, const TlsContext& context) {
+    asio::io_context io;
+    AsioExecutor home(io.get_executor());
+    const auto databases = pg::pool(conninfo, {.maximum = 2, .home = &home});
+    const auto caches = Pool<TlsSocket>::of(
+        {.maximum = 2, .home = &home}, [&] { return connect_tls("127.0.0.1", port, context); });
+    const auto end = now() + patience / 2;
+    int alone = 0;
+    bool is_right = true;
+    const auto session = [&]() -> asio::awaitable<void> {
+        while (alone < 200 && now() < end) {
+            const Rows rows = co_await databases.with(select_one).within(patience);
+            const Result<std::string> reply = co_await caches.with(ping).within(patience);
+            is_right = is_right && rows.value().get<int>(0, 0).value() == 1 && *reply == "+PONG";
+            alone = thread_count() == 1 ? alone + 1 : 0;
+            co_await sleep(5ms);
+        }
+    };
+    for (int others = 0; others < 3; ++others) asio::co_spawn(io, session, asio::detached);
+    run_in(io, session);
+    return is_right && alone >= 200;
+}
+
+TEST_CASE("a server on one thread of Asio's needs no other for PostgreSQL and TLS") {
+    const Server server;
+    Authority authority;
+    const std::string certificate = authority.issue("IP:127.0.0.1");
+    const Redis redis = run(Redis::start(true, {"--tls-cert-file", certificate, "--tls-key-file",
+                                                certificate, "--tls-auth-clients", "no"}));
+    const TlsContext context({.ca_file = authority.file()});
+    // The servers above have started lend's background thread here.
+    const Exit exit =
+        in_child([&] { return serves_on_one_thread(server.conninfo, redis.port(), context); });
+    CHECK(exit.code == 0);
 }
 
 }  // namespace lend::test::asio_with_servers

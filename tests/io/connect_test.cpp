@@ -144,14 +144,13 @@ TEST_CASE("a name lookup may be cancelled at any moment") {
     });
 }
 
-TEST_CASE("I/O on a simulator throws logic_error") {
-    auto pair = socket_pair();
+TEST_CASE("I/O works on a simulator") {
     auto listener = listen("127.0.0.1", 0).value();
     Simulator simulator;
-
-    CHECK_THROWS_AS(simulator.run(pair.ours.read_line()), std::logic_error);
-    CHECK_THROWS_AS(simulator.run(readable(pair.ours.native_handle())), std::logic_error);
-    CHECK_THROWS_AS(simulator.run(connect("127.0.0.1", listener.port())), std::logic_error);
+    Socket ours = simulator.run(connect("127.0.0.1", listener.port())).value();
+    Socket theirs = simulator.run(listener.accept()).value();
+    const auto ends = simulator.run(all(ours.read_line(), theirs.write_all("hello\n")));
+    CHECK(std::get<0>(ends).value() == "hello");
 }
 
 }  // namespace lend::test::connect_rules

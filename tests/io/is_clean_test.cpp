@@ -51,4 +51,17 @@ TEST_CASE("a socket is not clean while a read is under way") {
     });
 }
 
+TEST_CASE("a pool of sockets drops one that is unclean unless it is given another reusable") {
+    const bool has_own = GENERATE(false, true);
+    SocketPair pair = socket_pair();
+    Pool<Socket>::Hooks hooks{.open = [&pair] { return std::move(pair.ours); }};
+    if (has_own) hooks.reusable = [](Socket&) { return true; };
+    const auto pool = Pool<Socket>::of({}, std::move(hooks));
+    const auto give_up = [](Socket& socket) -> Task<> {
+        static_cast<void>(co_await socket.read_line().within(1ms));
+    };
+    CHECK(pool.with(give_up).wait());
+    CHECK(pool.idle_count() == (has_own ? 1 : 0));
+}
+
 }  // namespace lend::test::is_clean_rules

@@ -1,5 +1,6 @@
 // The usual mistakes, one to a compilation. `run` picks one and reads what the compiler says.
 #include <lend/pool.hpp>
+#include <lend/sync.hpp>
 
 #ifdef ASIO
 #include <utility>
@@ -11,6 +12,16 @@ boost::asio::awaitable<void> in_asio(lend::Pool<int> pool) { auto lease = co_awa
 
 #include <string>
 #include <type_traits>
+
+struct Name {
+    std::string text;
+    bool operator==(const Name&) const = default;
+};
+
+template <>
+struct std::hash<Name> {
+    std::size_t operator()(const Name& name) const noexcept { return name.text.size(); }
+};
 
 enum class ParseError : unsigned char { bad };
 lend::Task<lend::Result<int, ParseError>> parse();
@@ -44,6 +55,12 @@ lend::Task<> use(lend::Pool<int> pool, [[maybe_unused]] std::string text) {
     [[maybe_unused]] auto copy = lease;
 #elif defined(IGNORE)
     pool.acquire();
+#elif defined(TEMPORARY_KEY)
+    const auto keyed = lend::KeyedPool<Name, int>::of(1, 1, [](const Name&) { return 1; });
+    auto other = co_await keyed.acquire(Name{text});
+#elif defined(TEMPORARY_ITEM)
+    lend::Channel<Name> channel(1);
+    auto sent = co_await channel.send(Name{text});
 #elif defined(TEMPORARY)
     co_await lend::scope([text](lend::Scope&) -> lend::Task<> { co_return; });
 #endif

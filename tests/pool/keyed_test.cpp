@@ -26,7 +26,10 @@ struct KeyedRig {
                 Keyed::of(total, std::move(options),
                           scripted_hooks<Keyed::Hooks>(script, letters)))) {}
 
-    [[nodiscard]] auto acquire(int number) const { return pool.acquire({number, token}); }
+    [[nodiscard]] auto acquire(int number) const {
+        const Key key{number, token};
+        return pool.acquire(key);
+    }
     [[nodiscard]] long keys_kept() const { return token.use_count() - 1; }
 
     std::shared_ptr<int> token = std::make_shared<int>();

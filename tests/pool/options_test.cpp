@@ -82,7 +82,7 @@ TEST_CASE("a huge duration in any option never fires") {
             auto rig = tended(std::move(options), "OCRXw");
             Answer first;
             Answer second;
-            co_await all(ask(rig.pool.acquire(), first, 1h), ask(rig.pool.acquire(), second));
+            co_await all(ask(rig.pool.acquire(), first, 20s), ask(rig.pool.acquire(), second));
             co_await sleep(10h);
             CHECK(second.id == 1);
             CHECK(rig.script->trace == "r1r1");

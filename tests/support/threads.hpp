@@ -27,6 +27,11 @@ bool eventually(Condition condition) {
 
 inline Task<std::thread::id> current_thread() { co_return this_thread(); }
 
+/// By the time that this returns, that thread has run what was ready there.
+inline std::thread::id background_thread() {
+    return run(detail::On<Task<std::thread::id>>(*detail::background_loop<>(), current_thread()));
+}
+
 /// 0 off Linux, where a comparison of two counts so shows nothing.
 inline std::ptrdiff_t thread_count() {
     std::error_code absent;

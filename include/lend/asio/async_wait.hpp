@@ -10,10 +10,6 @@
 namespace lend {
 namespace detail::inline LEND_DETAIL_ASIO {
 
-/// An executor that can be posted to, and whose context can be told when it ends.
-template <class Executor>
-concept IoExecutor = std::is_convertible_v<Executor, net::any_io_executor>;
-
 struct InitiateWait {
     template <class Handler, Description D>
     void operator()(Handler&& given, D description) const {
@@ -86,8 +82,7 @@ inline namespace LEND_DETAIL_ASIO {
 /// It completes on the token's executor. Cancelled, it gives `cancelled` where `T` can hold that,
 /// and otherwise throws `operation_aborted`.
 ///
-/// A wait in a queue needs only that executor. `pool.with` runs at the pool's home,
-/// `lend::on(executor, task)` on that executor, and anything else on the background scheduler.
+/// What it awaits runs there too, and waits on that context.
 template <detail::Awaitable A, class Token>
 auto async_wait(A awaitable, Token&& token) {
     return detail::net::async_initiate<Token, detail::Signature<A>>(

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <lend/asio/completion.hpp>
+#include <lend/asio/loop.hpp>
 #include <lend/asio/pending.hpp>
 #include <lend/scheduler/background.hpp>
 #include <lend/task/bridge.hpp>
@@ -12,8 +13,12 @@
 
 namespace lend::detail::inline LEND_DETAIL_ASIO {
 
-/// A handler's wait that runs on a lend executor, as any task must. `Executor` is `Nothing` for a
-/// handler that has none.
+/// An executor that can be posted to, and whose context can be told when it ends.
+template <class Executor>
+concept IoExecutor = std::is_convertible_v<Executor, net::any_io_executor>;
+
+/// A handler's wait that needs a loop, as any task does. It gets one of its own, on the handler's
+/// executor. `Executor` is `Nothing` for a handler that has none.
 template <Description D, class Handler, class Executor>
 class BridgedWait final : public Bridge<D>,
                           public Pending,
@@ -38,10 +43,11 @@ public:
             self->registry_ = PendingService::registry_of(executor);
             if (!self->registry_->add(self)) return;
         }
-        Loop* const here = this_threads_loop();
+        Loop* loop = this_threads_loop();
+        if (loop != nullptr && (loop->is_hosted || loop->is_simulated)) loop = nullptr;
+        if constexpr (IoExecutor<Executor>) loop = &loop_of(self->guest_.emplace(executor, true));
         // With no executor to post to, even a result that is ready must come later, from a loop.
-        if (Bridge<D>::start(self, here != nullptr && here->poller() != nullptr ? here : nullptr,
-                             !can_post)) {
+        if (Bridge<D>::start(self, loop, !can_post)) {
             self->deliver();
         }
     }
@@ -105,10 +111,12 @@ private:
     void complete(Handler& handler) {
         Completion<D> completion(*this, this->finished(), cancelled_);
         this->reset();
+        guest_.reset();  // here, since its last turn may hold the last reference to this
         completion.call(handler);
     }
 
     std::optional<Held> held_;
+    std::optional<AsioLoop> guest_;
     std::shared_ptr<Registry> registry_;
     std::atomic<bool> cancelled_{false};
 };

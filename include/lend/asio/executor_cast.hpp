@@ -51,6 +51,8 @@ template <class Wanted>
         return executor;
     } else {
         if (const Wanted* const same = target_of<Wanted>(executor)) return *same;
+        if (const auto* const strand = target_of<net::strand<Wanted>>(executor))
+            return strand->get_inner_executor();
         if constexpr (requires { typename Wanted::inner_executor_type; }) {
             const auto inner = executor_as<typename Wanted::inner_executor_type>(executor);
             if (inner) return Wanted(*inner);

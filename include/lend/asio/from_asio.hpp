@@ -80,6 +80,27 @@ net::awaitable<void, Executor> run_asio_call(std::shared_ptr<AsioCall<T>> call,
     }
 }
 
+/// Whether a coroutine's value is only the error that cancelling it has caused. If that says that
+/// the outcome is unknown, `chain` is told so.
+template <class T>
+[[nodiscard]] bool tells_of_cancel([[maybe_unused]] const T& value, [[maybe_unused]] Chain& chain) {
+    using NetCode = std::remove_cvref_t<decltype(std::declval<NetError>().code())>;
+    if constexpr (std::is_same_v<T, NetCode> || std::is_same_v<T, std::error_code>) {
+        const std::error_code code = value;
+        return code == Errc::cancelled || code == std::errc::operation_canceled;
+    } else if constexpr (requires { value.has_value(), value.error(); }) {
+        return !value.has_value() && tells_of_cancel(value.error(), chain);
+    } else if constexpr (requires { value.code(); }) {
+        if (!tells_of_cancel(value.code(), chain)) return false;
+        if constexpr (requires { value.is_outcome_unknown(); }) {
+            if (value.is_outcome_unknown()) chain.note_effect("work");
+        }
+        return true;
+    } else {
+        return false;
+    }
+}
+
 /// What a coroutine that needs an `Executor` runs on: a new strand of `given` if its type allows.
 template <class Executor>
 [[nodiscard]] Executor executor_for_coroutine(const net::any_io_executor& given) {
@@ -111,6 +132,7 @@ public:
         explicit Operation(FromAsio&& from)
             : call_(std::make_shared<Call>()),
               executor_(std::move(from.executor_)),
+              kept_(std::move(from.kept_)),
               awaitable_(std::move(from.awaitable_)) {}
 
         Step start(Chain& chain) noexcept {
@@ -143,13 +165,15 @@ public:
         /// Wakes the chain when it is called, or when a context that ends destroys it uncalled.
         class Waker {
         public:
-            Waker(std::shared_ptr<Call> call, std::shared_ptr<AsioSide> side) noexcept
-                : call_(std::move(call)), side_(std::move(side)) {}
+            Waker(std::shared_ptr<Call> call, std::shared_ptr<AsioSide> side,
+                  std::shared_ptr<const void> kept) noexcept
+                : call_(std::move(call)), side_(std::move(side)), kept_(std::move(kept)) {}
             Waker(Waker&&) noexcept = default;
             Waker& operator=(Waker&&) = delete;
 
             ~Waker() {
                 if (!call_) return;
+                kept_ = nullptr;
                 call_->registry->remove(*call_);
                 call_->wake_chain(false);
             }
@@ -157,12 +181,14 @@ public:
             void operator()(std::exception_ptr error) noexcept {
                 call_->error = std::move(error);
                 side_->over = true;
+                kept_ = nullptr;
                 call_->wake_chain(false);
             }
 
         private:
             std::shared_ptr<Call> call_;
             std::shared_ptr<AsioSide> side_;
+            std::shared_ptr<const void> kept_;
         };
 
         void spawn() {
@@ -171,7 +197,7 @@ public:
             call_->registry = PendingService::registry_of(executor);
             const auto side = std::make_shared<AsioSide>(executor);
             call_->side = side;
-            Waker waker(call_, side);
+            Waker waker(call_, side, std::move(kept_));
             if (!call_->registry->add(call_)) return;
             net::co_spawn(executor, run_asio_call(call_, std::move(awaitable_)),
                           net::bind_cancellation_slot(side->signal.slot(), std::move(waker)));
@@ -189,23 +215,16 @@ public:
         Step woken(Chain& chain) noexcept override {
             chain.count_foreign_wait(-1);
             loop_->release(*this);
-            const bool lost = call_->given_up || was_aborted();
-            return chain.cancelled() && lost ? Step::unwind : Step::proceed;
-        }
-
-        [[nodiscard]] bool was_aborted() const noexcept {
-            try {
-                if (call_->error) std::rethrow_exception(call_->error);
-                return !call_->value;
-            } catch (const NetError& error) {
-                return error.code() == net::error::operation_aborted;
-            } catch (...) {
-                return false;
-            }
+            // Once cancelled, what it throws is how it stops: `a || b` and `value()` each have an
+            // exception of their own for that.
+            const bool is_unwound = chain.cancelled() && (call_->given_up || !call_->value ||
+                                                          tells_of_cancel(*call_->value, chain));
+            return is_unwound ? Step::unwind : Step::proceed;
         }
 
         std::shared_ptr<Call> call_;
         net::any_io_executor executor_;
+        std::shared_ptr<const void> kept_;
         net::awaitable<T, Executor> awaitable_;
         Loop* loop_ = nullptr;
     };
@@ -213,7 +232,12 @@ public:
     FromAsio(net::any_io_executor executor, net::awaitable<T, Executor> awaitable) noexcept
         : executor_(std::move(executor)), awaitable_(std::move(awaitable)) {}
 
+    /// Only Asio can destroy the coroutine, and after `io.stop()` it does so later than its task
+    /// ends. `pin` lives until then.
+    void keep(std::shared_ptr<const void> pin) noexcept { kept_ = std::move(pin); }
+
 private:
+    std::shared_ptr<const void> kept_;
     net::any_io_executor executor_;
     net::awaitable<T, Executor> awaitable_;
 };

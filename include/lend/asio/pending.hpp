@@ -8,16 +8,22 @@
 #include <lend/base/config.hpp>
 #include <lend/base/list.hpp>
 #include <lend/base/lock.hpp>
+#include <lend/base/platform.hpp>
 #include <memory>
 #include <utility>
+
+#if !LEND_PORTABLE
+#include <lend/asio/context_poller.hpp>
+#endif
 
 namespace lend::detail::inline LEND_DETAIL_ASIO {
 
 /// Something of lend's that must let go of a context before that ends.
 class Pending : public Link<Pending> {
 public:
-    /// A task's call of an Asio coroutine, an `AsioExecutor`, and a handler's wait for a task.
-    enum Kind : unsigned char { call, home, wait };
+    /// A task's call of an Asio coroutine, an `AsioExecutor`, the loop of a handler's wait for a
+    /// task, and that wait.
+    enum Kind : unsigned char { call, home, guest, wait };
 
     /// On the thread that destroys the context.
     virtual void drop() noexcept = 0;
@@ -82,7 +88,7 @@ private:
     Deliveries deliveries_;
 
     Lock lock_;  // guards all below
-    std::array<List<Pending, Pending>, 3> lists_;
+    std::array<List<Pending, Pending>, 4> lists_;
     bool ending_ = false;
 };
 
@@ -110,6 +116,17 @@ public:
         return *of(executor).waits_;
     }
 
+#if !LEND_PORTABLE
+    /// It is made on first need: with a descriptor, a context makes a system call between handlers.
+    [[nodiscard]] static std::shared_ptr<ContextPoller> poller_of(
+        const net::any_io_executor& executor) {
+        PendingService& service = of(executor);
+        const Guard guard(service.poller_lock_);
+        if (!service.poller_) service.poller_ = std::make_shared<ContextPoller>(executor);
+        return service.poller_;
+    }
+#endif
+
 private:
     template <class Executor>
     [[nodiscard]] static PendingService& of(const Executor& executor) {
@@ -119,16 +136,24 @@ private:
 
     /// In this order, since each may be waiting for those before it.
     void shutdown() override {
+#if !LEND_PORTABLE
+        if (const Guard guard(poller_lock_); poller_) poller_->leave_context();
+#endif
         const bool had_queue_waits = waits_->abandon_all();
         // A call that holds up nothing ends by itself, once Asio has destroyed its coroutine. But
         // a coroutine that waited in a queue may be destroyed first, and may wait for the call.
         if (registry_->close() || had_queue_waits) registry_->drop_all(Pending::call);
         registry_->drop_all(Pending::home);
+        registry_->drop_all(Pending::guest);
         registry_->drop_all(Pending::wait);
     }
 
     const std::shared_ptr<WaitTable> waits_ = std::make_shared<WaitTable>();
     const std::shared_ptr<Registry> registry_ = std::make_shared<Registry>();
+#if !LEND_PORTABLE
+    Lock poller_lock_;
+    std::shared_ptr<ContextPoller> poller_;
+#endif
 };
 
 }  // namespace lend::detail::inline LEND_DETAIL_ASIO

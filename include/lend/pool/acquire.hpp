@@ -50,7 +50,9 @@ public:
     }
     [[nodiscard]] Waiter& waiter() noexcept { return caller_; }
     [[nodiscard]] bool throws() const noexcept { return grant() == nullptr && caller_.throws(); }
-    [[nodiscard]] bool launch_at_home(Root& root) { return group_.state.slow.launch_at_home(root); }
+    [[nodiscard]] bool launch_at_home(Root& root) {
+        return group_.state.slow.launch_at_home(root, Guest::follows);
+    }
     void refuse(Errc why) noexcept {
         make_caller(nullptr, nullptr, Caller::Where::outside).interrupt(why);
     }
@@ -70,6 +72,7 @@ public:
     [[nodiscard, gnu::noinline]] static std::optional<Lease<Resource>> try_now(
         Group& group, Place place, bool thorough) noexcept {
         State& state = group.state;
+        if (state.is_inherited) return std::nullopt;
         do {
             Locked locked(state.lock);
             Slot* const slot =
@@ -125,6 +128,10 @@ private:
     [[gnu::always_inline]] bool acquire(Locked locked, State& state, Group& group,
                                         const Place& place, bool has_limit, Chain* chain,
                                         Loop* loop, const AcquireOptions* asked) noexcept {
+        if (!Bare && state.is_inherited) [[unlikely]] {
+            leave_to_slow_path(std::move(locked), chain, asked, nullptr);
+            return false;
+        }
         const TimePoint now = state.read_clock<Bare>(loop);
         Slot* const slot = state.try_lend<Bare>(group, place, now);
         if (slot == nullptr) {
@@ -167,7 +174,8 @@ private:
         // The slow path restarts the background thread before the exiting thread blocks.
         const bool can_queue = group.queue.waiting() < group.queue_limit && group.idle.empty() &&
                                (chain != nullptr || !thread_state().has_parked_background);
-        if (!can_queue || (asked != nullptr && is_ranked(*asked))) [[unlikely]] {
+        if (!can_queue || (asked != nullptr && is_ranked(*asked)) ||
+            (now >= group.stall.due && !begins_to_time_stall(now))) [[unlikely]] {
             return leave_to_slow_path(std::move(locked), chain, asked, nullptr);
         }
         State& state = group.state;
@@ -182,6 +190,14 @@ private:
         ++state.waiting;
         caller.fall_asleep();
         std::move(locked).unlock();
+    }
+
+    /// False if others are waiting, who may have stalled by now.
+    [[nodiscard, gnu::noinline]] bool begins_to_time_stall(TimePoint now) noexcept {
+        if (group_.queue.has_waiters()) return false;
+        group_.stall.due = after(now, Stall::patience);
+        group_.state.watch_for_stall(group_);
+        return true;
     }
 
     /// `refused` is a slot that was lent, and that `reusable` then turned down.

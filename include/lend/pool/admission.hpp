@@ -28,6 +28,7 @@ public:
             return refuse(caller, Errc::closed);
         Group& group = *caller.group;
         note_reserve(group);
+        if (!group.queue.has_waiters()) group.stall.due = {};  // hand-offs do not note its end
         // An open that began before it came will not do, so that must not seem to cover it.
         while (caller.wants_fresh() && !group.supply_opens.empty() &&
                group.supply() > group.wants().all())
@@ -117,8 +118,8 @@ public:
             group.totals.refused(why);
         } else if (caller.where == Where::queued) {
             caller.details->counts = inventory_.counts();
-            if (why == Errc::timed_out)
-                caller.details->counts.oldest_lease = inventory_.oldest_lease();
+            const Slot* const oldest = why == Errc::timed_out ? inventory_.oldest_lease() : nullptr;
+            if (oldest != nullptr) caller.details->counts.oldest_lease = oldest->place;
             watchers(caller.goal).remove(caller);
         }
         inventory_.effects->wakes.refuse(caller, why);
@@ -153,10 +154,7 @@ public:
             group.slots == group.leases.size() + group.opening + group.closing;
         if (!group.breaker.is_tripped(state_.options.fail_fast_after) || !all_are_lent)
             return never;
-        if (group.leases.empty()) return {};
-        const Duration young =
-            std::max<Duration>(std::chrono::seconds(1), 2 * group.totals.mean_use());
-        return after(group.leases.back().lent_at, young);
+        return young_until(group);
     }
 
     /// Refuses everyone once the pool has stopped. Once it fails fast, refuses everyone but the
@@ -185,13 +183,15 @@ public:
         if (state_.options.shed_after == forever) return never;
         const TimePoint now = state_.clock.now();
         TimePoint& standing_since = group.shedder.standing_since;
+        const bool is_down = is_outage(group);
+        if (is_down && state_.options.retry_opens) return standing_since = never;
         const std::ptrdiff_t first_uncovered = covered(group);
         while (group.queue.waiting() > first_uncovered) {
             standing_since = earlier(standing_since, now);
             const auto [caller, due] = next_to_shed(group, first_uncovered);
             if (due > now) return due;
             group.order.blame(*caller);
-            refuse(*caller, Errc::overloaded);
+            refuse(*caller, is_down ? Errc::unavailable : Errc::overloaded);
         }
         return standing_since = never;
     }
@@ -237,6 +237,35 @@ public:
     }
 
 private:
+    /// Until when the newest lease shows that the server answers.
+    [[nodiscard]] static TimePoint young_until(const Group& group) noexcept {
+        if (group.leases.empty()) return {};
+        const Duration young =
+            std::max<Duration>(std::chrono::seconds(1), 2 * group.totals.mean_use());
+        return after(group.leases.back().lent_at, young);
+    }
+
+    /// Whether callers queue because nothing can be opened, and not because too many have come.
+    [[nodiscard]] bool is_outage(const Group& group) const noexcept {
+        const TimePoint now = state_.clock.now();
+        const bool is_serving = group.slots > group.leases.size() + group.opening + group.closing ||
+                                group.leases.size() >= capacity_.group_maximum() ||
+                                now < young_until(group);
+        if (is_serving) return false;
+        if (group.breaker.opens_are_failing() || !group.stalled_opens.empty()) return true;
+        const bool others_fill_total =
+            state_.slots >= state_.maximum && inventory_.counts().lent > group.leases.size();
+        if (others_fill_total) return false;
+        // An open may also hang, and that must show before anyone is shed.
+        const Slot* const open = !group.supply_opens.empty() ? &group.supply_opens.front()
+                                 : !group.callers_in_hook.empty()
+                                     ? group.callers_in_hook.front().hook_slot
+                                     : nullptr;
+        const Duration too_long = std::min<Duration>(
+            std::chrono::seconds(1), Shedder::patience(state_.options).to_chrono() / 2);
+        return open != nullptr && after(open->opened_at, too_long) <= now;
+    }
+
     /// There is room for the group, or another key's idle resource that could make some, and yet
     /// the plan has begun nothing. So a backoff, a breaker or `min_lifetime` holds it back.
     [[nodiscard]] bool waits_for_time(const Group& group) const noexcept {
@@ -284,7 +313,7 @@ private:
             heaviest.pressure < order.pressure_of(newcomer) ? *heaviest.newest : newcomer;
         order.blame(caller);
         move(caller, Where::outside);  // first, so that its error counts only the others
-        refuse(caller, Errc::overloaded);
+        refuse(caller, is_outage(*newcomer.group) ? Errc::unavailable : Errc::overloaded);
     }
 
     [[nodiscard]] WaitQueue<Caller>& watchers(Caller::Goal goal) noexcept {

@@ -25,7 +25,7 @@ public:
     class Operation : Search, public TaskOperation<Value> {
     public:
         explicit Operation(BalancedAcquire&& acquire)
-            : Search(acquire.members_),
+            : Search(acquire.members_, acquire.avoided_),
               TaskOperation<Value>(follow(*this, acquire.options_, acquire.place_)) {}
 
         [[nodiscard]] std::optional<PoolError<Failure>> explain_timeout() const {
@@ -34,12 +34,12 @@ public:
     };
 
     BalancedAcquire(std::shared_ptr<BalancedMembers<Resource, Failure>> members,
-                    AcquireOptions options, Place place) noexcept
-        : members_(std::move(members)), options_(options), place_(place) {}
+                    AcquireOptions options, Place place, const State* avoided = nullptr) noexcept
+        : members_(std::move(members)), options_(options), place_(place), avoided_(avoided) {}
     BalancedAcquire(const BalancedAcquire&) = default;  // and no move, so that it is never empty
 
     Value wait_until(TimePoint due, const std::stop_token& token) {
-        Search search(members_);
+        Search search(members_, avoided_);
         while (search.pick(left(precise_now(), due))) {
             std::optional<Value> answer;
             try {
@@ -101,6 +101,7 @@ private:
     std::shared_ptr<BalancedMembers<Resource, Failure>> members_;
     AcquireOptions options_;
     Place place_;
+    const State* avoided_;
 };
 
 }  // namespace lend::detail

@@ -66,8 +66,10 @@ class BalancedSearch {
 public:
     using Value = Result<Lease<Resource>, Error>;
 
-    explicit BalancedSearch(std::shared_ptr<Members> members) noexcept
+    /// The pool whose state is `avoided` is tried last.
+    BalancedSearch(std::shared_ptr<Members> members, const State* avoided) noexcept
         : members_(std::move(members)),
+          avoided_(avoided),
           random_(members_->searches.fetch_add(1, std::memory_order_relaxed)) {}
 
     /// Picks the member to try. False if none is left.
@@ -76,7 +78,7 @@ public:
         const TimePoint now = lend::now();
         const bool is_first = began_ == never;
         if (is_first) began_ = now;
-        if (is_first && pick_probe(*list, now)) return true;
+        if (is_first && avoided_ == nullptr && pick_probe(*list, now)) return true;
         is_probe_ = false;
 
         // The best standing, and two of the members that have it, drawn at random.
@@ -197,6 +199,7 @@ private:
     struct Standing {
         int stalls;  // in this search
         bool is_set_aside;
+        bool is_avoided;
         int tier;
 
         friend std::strong_ordering operator<=>(const Standing&, const Standing&) = default;
@@ -214,7 +217,7 @@ private:
                                         [&](const Visit& each) { return each.member == member; });
         const bool is_known = visit != visits_.end();
         const Standing standing{is_known ? visit->stalls : 0, member->is_set_aside(),
-                                member->options.tier};
+                                state_of(member->pool) == avoided_, member->options.tier};
         // A pool that is only busy is not down, so its caller has no business with a worse one.
         const bool is_worse = busy_tier_ && (standing.tier > *busy_tier_ || standing.is_set_aside ||
                                              standing.stalls > 0);
@@ -327,6 +330,7 @@ private:
     }
 
     std::shared_ptr<Members> members_;
+    const State* avoided_;
     Random random_;
     std::vector<Visit> visits_;     // to the members that have failed it or stalled
     std::optional<int> busy_tier_;  // the lowest in which a pool has answered `overloaded`

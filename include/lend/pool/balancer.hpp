@@ -20,8 +20,8 @@ class Balancer {
     using Members = detail::BalancedMembers<Resource, Failure>;
     using Acquire = detail::BalancedAcquire<Resource, Failure>;
     struct Lender;
-    template <class Work, class IsStale = detail::NeverStale>
-    using With = detail::With<Lender, std::decay_t<Work>, std::decay_t<IsStale>>;
+    template <class Work, class Judge = detail::NoJudge>
+    using With = detail::With<Lender, std::decay_t<Work>, std::decay_t<Judge>>;
 
 public:
     Balancer() = default;
@@ -75,21 +75,20 @@ public:
         return with(AcquireOptions(), std::forward<Work>(work), place);
     }
 
-    template <detail::WorkOn<Resource> Work, detail::StaleTest<Work, Resource> IsStale>
-    With<Work, IsStale> with(Work&& work, IsStale&& is_stale, Place place = {}) const {
-        return with(AcquireOptions(), std::forward<Work>(work), std::forward<IsStale>(is_stale),
-                    place);
+    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
+    With<Work, Judge> with(Work&& work, Judge&& judge, Place place = {}) const {
+        return with(AcquireOptions(), std::forward<Work>(work), std::forward<Judge>(judge), place);
     }
 
     template <detail::WorkOn<Resource> Work>
     With<Work> with(AcquireOptions options, Work&& work, Place place = {}) const {
-        return {{*this, options, place}, std::forward<Work>(work), detail::NeverStale()};
+        return {{*this, options, place}, std::forward<Work>(work), detail::NoJudge()};
     }
 
-    template <detail::WorkOn<Resource> Work, detail::StaleTest<Work, Resource> IsStale>
-    With<Work, IsStale> with(AcquireOptions options, Work&& work, IsStale&& is_stale,
-                             Place place = {}) const {
-        return {{*this, options, place}, std::forward<Work>(work), std::forward<IsStale>(is_stale)};
+    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
+    With<Work, Judge> with(AcquireOptions options, Work&& work, Judge&& judge,
+                           Place place = {}) const {
+        return {{*this, options, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
     }
 
     /// Of each member, in the order that they were added.
@@ -151,13 +150,13 @@ struct Balancer<R, Failure>::Lender {
     using Error = PoolError<Failure>;
 
     [[nodiscard]] Acquire acquire() const noexcept { return balancer.acquire(options, place); }
-    [[nodiscard]] Acquire acquire_fresh() const noexcept {
-        return balancer.acquire(detail::made_fresh(options), place);
+    [[nodiscard]] Acquire acquire_fresh(const detail::State* avoided) const noexcept {
+        return {balancer.members_, detail::made_fresh(options), place, avoided};
     }
     /// A balancer has no home of its own, so it uses that of its first member.
-    [[nodiscard]] bool launch_at_home(detail::Root& root) const {
+    [[nodiscard]] bool launch_at_home(detail::Root& root, detail::Guest guest) const {
         const auto list = balancer.members_->current();
-        return !list->empty() && launch_at_home_of(list->front()->pool, root);
+        return !list->empty() && launch_at_home_of(list->front()->pool, root, guest);
     }
 
     Balancer balancer;

@@ -40,6 +40,8 @@ class Blocking {
     using ResultOf = std::remove_cvref_t<std::invoke_result_t<F&, Args&...>>;
 
 public:
+    using IsBlocking = void;
+
     explicit Blocking(F f) : shared_(std::make_shared<Shared>(std::move(f))) {}
 
     /// The arguments must outlive the task.

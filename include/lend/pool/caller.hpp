@@ -93,6 +93,8 @@ public:
 
     void interrupt(Errc why) noexcept final { slow_.interrupt(*this, why); }
     [[nodiscard]] bool look() noexcept final { return slow_.advance(*this); }
+    [[nodiscard]] Duration nap() const noexcept final { return std::chrono::seconds(1); }
+    void stir() noexcept final { slow_.look_in_on(*this); }
 
     /// For a caller that was refused. Throws what its open threw.
     template <class Failure>

@@ -56,7 +56,7 @@ struct Event {
         dropped,      // duration: the resource's age; reason; text: what a hook threw
         timed_out,    // duration: the limit; error; text; file and line
         rejected,     // error: `overloaded` or `unavailable`; text; file and line
-        leak,         // duration: the lease's age; file and line
+        leak,         // duration: the lease's age; file and line; text: if the pool has stalled
     };
 
     Kind kind = Kind::opened;

@@ -5,6 +5,7 @@
 #include <lend/base/text.hpp>
 #include <memory>
 #include <new>
+#include <stdexcept>
 #include <string>
 #include <system_error>
 #include <type_traits>
@@ -52,15 +53,29 @@ template <class Failure>
     }
 }
 
-/// The fault of an open that has nowhere to run: the background thread could not start, or with no
-/// exception, the program is exiting.
-[[nodiscard]] inline SharedFault fault_of_no_home(const std::exception_ptr& exception) noexcept
-    try {
-    if (exception) return fault_of_open(exception);
+[[nodiscard]] inline SharedFault fault_of_closed(const char* why) noexcept try {
     Fault fault;
     fault.kind = Errc::closed;
-    fault.text = "the program is exiting";
+    fault.text = why;
     return std::make_shared<Fault>(std::move(fault));
+} catch (const std::bad_alloc&) {
+    return nullptr;
+}
+
+/// The fault of an open that has nowhere to run: the background thread could not start, or with no
+/// exception, the program is exiting.
+[[nodiscard]] inline SharedFault fault_of_no_home(const std::exception_ptr& exception) noexcept {
+    return exception ? fault_of_open(exception) : fault_of_closed("the program is exiting");
+}
+
+[[nodiscard]] inline SharedFault fault_of_fork() noexcept {
+    return fault_of_closed("the pool was in use before fork(), so the child needs one of its own");
+}
+
+[[nodiscard]] inline SharedFault fault_of_blocked_loop() noexcept try {
+    return fault_of_open(std::make_exception_ptr(
+        std::logic_error("lend: this wait cannot end, since the pool needs an event loop that is "
+                         "stopped or that this thread should run; co_await it in that loop")));
 } catch (const std::bad_alloc&) {
     return nullptr;
 }

@@ -86,6 +86,7 @@ struct Group : Link<>, Watched {
     std::uint64_t generation = 0;       // `invalidate` starts a new one
     TimePoint surplus_since{};          // since when more than `min_idle` have been unused
     Shedder shedder;
+    Stall stall;
     Totals totals;
     SharedText key_text;  // null in a `Pool`; it never changes
 

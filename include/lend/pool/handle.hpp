@@ -94,8 +94,12 @@ protected:
 
 private:
     /// For `with`, when its caller has no executor.
-    [[nodiscard]] friend bool launch_at_home_of(const Handle& handle, Root& root) {
-        return handle.pool_->state.slow.launch_at_home(root);
+    [[nodiscard]] friend bool launch_at_home_of(const Handle& handle, Root& root, Guest guest) {
+        return handle.pool_->state.slow.launch_at_home(root, guest);
+    }
+
+    [[nodiscard]] friend const State* state_of(const Handle& handle) noexcept {
+        return &handle.pool_->state;
     }
 
     QueuedWait<WatchRequest<Failure>> watch(Caller::Goal goal) const noexcept {

@@ -61,19 +61,23 @@ public:
         state_.tell(event);
     }
 
-    /// With no observer to hear it, a leak goes to stderr.
-    void tell_of_leak(const CallerInfo& lease) const noexcept try {
+    /// With no observer to hear it, a leak goes to stderr. So does the oldest lease of a stall.
+    void tell_of_leak(const CallerInfo& lease, bool has_stalled = false) const noexcept try {
+        const char* const stall =
+            has_stalled ? "callers are waiting, and no lease has ended for 30 s" : "";
         state_.tell({.kind = Event::Kind::leak,
                      .duration = lease.age,
+                     .text = stall,
                      .file = lease.place.file,
                      .line = lease.place.line,
                      .resource = lease.resource,
                      .tag = lease.tag,
                      .key = view_of(lease.key)});
         if (state_.observer) return;
-        std::fprintf(stderr, "lend: pool \"%s\": the lease taken at %s has been held for %g s\n",
-                     escaped(state_.name).c_str(), text_of(lease).c_str(),
-                     std::chrono::duration<double>(lease.age.to_chrono()).count());
+        std::fprintf(
+            stderr, "lend: pool \"%s\": %s%sthe lease taken at %s has been held for %g s\n",
+            escaped(state_.name).c_str(), stall, has_stalled ? "; " : "", text_of(lease).c_str(),
+            std::chrono::duration<double>(lease.age.to_chrono()).count());
     } catch (...) {  // NOLINT(bugprone-empty-catch): there is no memory to say it with
     }
 
@@ -99,10 +103,10 @@ private:
     }
 
     static bool destroy(Slot& slot) noexcept {
-        if (!slot.has_resource()) return true;
+        if (!slot.has_resource() || std::exchange(slot.is_closed, true)) return true;
         if (slot.reason != DropReason::detached)
             static_cast<void>(slot.state->hooks.close.passes(slot));
-        slot.destroy_resource();
+        if (slot.pin.expired()) slot.destroy_resource();
         return true;
     }
 

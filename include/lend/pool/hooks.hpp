@@ -28,7 +28,8 @@ template <class Resource, class Failure, class... Key>
 struct Hooks {
     /// Gives `Resource` or `Result<Resource, Failure>`, directly or as an awaitable.
     Hook<OpenHookKind<Resource, Failure, Key...>> open{};
-    /// `bool(Resource&)`, on return and before an idle resource is lent. False drops it.
+    /// `bool(Resource&)`, on return and before an idle resource is lent. False drops it. By default
+    /// it is the resource's own `is_clean`, if it has one.
     Hook<ResourceHookKind<Resource, Role::reusable>> reusable{};
     /// `bool` or `Task<bool>`, before lending a resource idle for `check_after`. False drops it.
     Hook<ResourceHookKind<Resource, Role::verdict>> check{};
@@ -55,6 +56,7 @@ public:
         if constexpr (Kind::template accepts<F>()) {
             if (is_unset(f)) return;
             if constexpr (Awaitable<decltype(Kind::call(f, std::declval<Slot&>()))>) {
+                erased_.blocks = requires { typename F::IsBlocking; };
                 erased_.awaitable = [f = std::move(f)](Slot& slot) mutable {
                     return await(f, slot);
                 };
@@ -84,7 +86,7 @@ private:
 
     template <class F>
     static Task<bool> await(F& f, Slot& slot) {
-        auto awaitable = describe(Kind::call(f, slot));
+        auto awaitable = pin_for(describe(Kind::call(f, slot)), slot);
         if constexpr (std::is_void_v<typename decltype(awaitable)::Value>) {
             co_await std::move(awaitable);
             co_return true;
@@ -201,7 +203,13 @@ struct ResourceHookKind {
 };
 
 template <class Resource, class Failure, class... Key>
-[[nodiscard]] SlotHooks erase_hooks(Hooks<Resource, Failure, Key...> hooks) noexcept {
+[[nodiscard]] SlotHooks erase_hooks(Hooks<Resource, Failure, Key...> hooks) {
+    if constexpr (requires(Resource& resource) {
+                      { resource.is_clean() } -> std::same_as<bool>;
+                  }) {
+        if (!hooks.reusable)
+            hooks.reusable = [](Resource& resource) { return resource.is_clean(); };
+    }
     return {.open = erase_hook(std::move(hooks.open)),
             .reusable = erase_hook(std::move(hooks.reusable)),
             .check = erase_hook(std::move(hooks.check)),

@@ -2,6 +2,7 @@
 
 #include <cassert>
 #include <lend/pool/state.hpp>
+#include <lend/scheduler/background.hpp>
 #include <lend/task/wait_queue.hpp>
 
 namespace lend::detail {
@@ -45,6 +46,7 @@ public:
         slot->group = &group;
         slot->generation = group.generation;
         slot->sequence = ++state.last_sequence;
+        slot->opened_at = state.clock.now();
         --group.promised;
         ++state.slots;
         ++group.slots;
@@ -79,7 +81,8 @@ public:
         const bool is_away = options.hooks_at_caller && awaits && needed_at != nullptr &&
                              needed_at != state.home() && !needed_at->is_shared;
         slot.needed_at = is_away ? needed_at : nullptr;
-        (is_away ? jobs_at_callers : jobs).push(slot);
+        if (state.hooks.may_outlast_its_caller(slot)) send_to_background(slot);
+        (slot.needed_at != nullptr ? jobs_at_callers : jobs).push(slot);
     }
 
     /// Takes a slot out of any stage but `lent`. It must enter another before the lock is released.
@@ -175,14 +178,15 @@ public:
                 .failed_leases = group.breaker.failed_uses()};
     }
 
-    [[nodiscard]] std::optional<Place> oldest_lease() const noexcept {
+    /// Null if there is none.
+    [[nodiscard]] const Slot* oldest_lease() const noexcept {
         const Slot* oldest = nullptr;
         for (const Group& group : groups) {
             const Slot* const slot = group.leases.empty() ? nullptr : &group.leases.front();
             if (slot != nullptr && (oldest == nullptr || slot->lent_at < oldest->lent_at))
                 oldest = slot;
         }
-        return oldest != nullptr ? std::optional(oldest->place) : std::nullopt;
+        return oldest;
     }
 
     State& state;
@@ -196,6 +200,16 @@ public:
     TimerQueue timers;
 
 private:
+    /// An executor that the pool has only picked must not be kept from ending by such a hook.
+    void send_to_background(Slot& slot) const noexcept try {
+        const Loop* const picked = slot.needed_at != nullptr       ? slot.needed_at
+                                   : state.options.home == nullptr ? state.home()
+                                                                   : nullptr;
+        if (picked != nullptr && !picked->is_simulated && !picked->is_shared)
+            slot.needed_at = background_loop<>();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): it runs where it would have
+    }
+
     void enter(Slot& slot, Stage stage, Purpose purpose) noexcept {
         slot.stage = stage;
         count(slot, +1);

@@ -21,8 +21,8 @@ class KeyedPool : public detail::Handle<Failure> {
     using Acquire = detail::QueuedWait<detail::KeyedRequest<Resource, Failure, Options>>;
     template <class Options>
     struct Lender;
-    template <class Options, class Work, class IsStale = detail::NeverStale>
-    using With = detail::With<Lender<Options>, std::decay_t<Work>, std::decay_t<IsStale>>;
+    template <class Options, class Work, class Judge = detail::NoJudge>
+    using With = detail::With<Lender<Options>, std::decay_t<Work>, std::decay_t<Judge>>;
 
 public:
     /// `open` takes a `const Key&`.
@@ -66,28 +66,38 @@ public:
     /// As `Pool::with`. It keeps a copy of the key.
     template <detail::WorkOn<Resource> Work>
     With<detail::NoOptions, Work> with(const Key& key, Work&& work, Place place = {}) const {
-        return {{*this, key, {}, place}, std::forward<Work>(work), detail::NeverStale()};
+        return {{*this, key, {}, place}, std::forward<Work>(work), detail::NoJudge()};
     }
 
-    template <detail::WorkOn<Resource> Work, detail::StaleTest<Work, Resource> IsStale>
-    With<detail::NoOptions, Work, IsStale> with(const Key& key, Work&& work, IsStale&& is_stale,
-                                                Place place = {}) const {
-        return {{*this, key, {}, place}, std::forward<Work>(work), std::forward<IsStale>(is_stale)};
+    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
+    With<detail::NoOptions, Work, Judge> with(const Key& key, Work&& work, Judge&& judge,
+                                              Place place = {}) const {
+        return {{*this, key, {}, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
     }
 
     template <detail::WorkOn<Resource> Work>
     With<AcquireOptions, Work> with(const Key& key, AcquireOptions options, Work&& work,
                                     Place place = {}) const {
-        return {{*this, key, options, place}, std::forward<Work>(work), detail::NeverStale()};
+        return {{*this, key, options, place}, std::forward<Work>(work), detail::NoJudge()};
     }
 
-    template <detail::WorkOn<Resource> Work, detail::StaleTest<Work, Resource> IsStale>
-    With<AcquireOptions, Work, IsStale> with(const Key& key, AcquireOptions options, Work&& work,
-                                             IsStale&& is_stale, Place place = {}) const {
-        return {{*this, key, options, place},
-                std::forward<Work>(work),
-                std::forward<IsStale>(is_stale)};
+    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
+    With<AcquireOptions, Work, Judge> with(const Key& key, AcquireOptions options, Work&& work,
+                                           Judge&& judge, Place place = {}) const {
+        return {{*this, key, options, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
     }
+
+    // A compiler quotes these lines.
+    // clang-format off
+    template <class... Rest> requires detail::FragileAggregate<Key>
+    void acquire(Key&&, AcquireOptions, Rest&&...) const = delete;  // lend: this GCC destroys a temporary key twice; name it
+    template <class... Rest> requires detail::FragileAggregate<Key>
+    void with(Key&&, AcquireOptions, Rest&&...) const = delete;  // lend: this GCC destroys a temporary key twice; name it
+    template <class... Rest> requires detail::FragileAggregate<Key>
+    void acquire(Key&&, Rest&&...) const = delete;  // lend: this GCC destroys a temporary key twice; name it
+    template <class... Rest> requires detail::FragileAggregate<Key>
+    void with(Key&&, Rest&&...) const = delete;  // lend: this GCC destroys a temporary key twice; name it
+    // clang-format on
 
     [[nodiscard]] std::optional<Lease<Resource>> try_acquire(const Key& key,
                                                              Place place = {}) const {
@@ -132,11 +142,11 @@ struct KeyedPool<Key, R, Failure>::Lender {
     [[nodiscard]] Acquire<Options> acquire() const {
         return pool.acquire_with(key, options, place);
     }
-    [[nodiscard]] Acquire<AcquireOptions> acquire_fresh() const {
+    [[nodiscard]] Acquire<AcquireOptions> acquire_fresh(const detail::State*) const {
         return pool.acquire(key, detail::made_fresh(options), place);
     }
-    [[nodiscard]] bool launch_at_home(detail::Root& root) const {
-        return launch_at_home_of(pool, root);
+    [[nodiscard]] bool launch_at_home(detail::Root& root, detail::Guest guest) const {
+        return launch_at_home_of(pool, root, guest);
     }
 
     KeyedPool pool;

@@ -96,6 +96,9 @@ private:
         return lease.slot_->idle_since != detail::never;
     }
 
+    /// For a lease that has not ended.
+    friend detail::Slot& slot_of(const Lease& lease) noexcept { return *lease.slot_; }
+
     explicit Lease(detail::Slot& slot) noexcept
         : id_(slot.id),
           earlier_uses_(slot.uses),

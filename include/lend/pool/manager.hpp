@@ -3,6 +3,7 @@
 #include <lend/pool/caller_runners.hpp>
 #include <lend/pool/caller_steps.hpp>
 #include <lend/pool/hook_runner.hpp>
+#include <lend/pool/inheritance.hpp>
 #include <lend/scheduler/home.hpp>
 #include <mutex>
 #include <new>
@@ -11,12 +12,16 @@ namespace lend::detail {
 
 /// The slow path, and the owner of all of a pool. Everything it does has one form, `update`: lock,
 /// change the state, run the plan, unlock, and only then wake callers and run the user's code.
-class Manager final : SlowPath, JobOwner {
+class Manager final : SlowPath, JobOwner, Inheritable {
 public:
     template <std::derived_from<Capacity> C>
     Manager(std::in_place_type_t<C>, PoolOptions options, SlotHooks hooks, std::ptrdiff_t maximum)
         : state(*this, std::move(options), std::move(hooks), maximum),
-          capacity(std::make_unique<C>(inventory)) {}
+          capacity(std::make_unique<C>(inventory)) {
+        enlist();
+    }
+
+    ~Manager() { delist(); }
 
     /// Gives the first handle. The last one stops the pool. `maximum` is at least 1.
     template <std::derived_from<Capacity> C>
@@ -29,6 +34,8 @@ public:
                                                     std::move(hooks), maximum);
         pool->state.self = std::shared_ptr<State>(pool, &pool->state);
         const auto stop = [kept = pool](Manager* self) mutable {
+            if (self->state.is_inherited)
+                return leave_for_exit(new (std::nothrow) std::shared_ptr(std::move(kept)));
             self->state.lock.unconfine_unless_skipped();  // its home may never run
             self->last_stop_.send(std::exchange(kept, nullptr));
         };
@@ -51,6 +58,7 @@ public:
     /// The same, for one who has taken the lock already.
     template <std::invocable Change>
     void update(Locked locked, Change change, JobRunner* here = nullptr) noexcept {
+        if (state.is_inherited) return std::move(locked).unlock();
         const std::shared_ptr<State> self = state.self.lock();
         Effects effects;
         begin(effects, here);
@@ -128,12 +136,17 @@ private:
                 inventory.add_job(*slot, nullptr);
             send_jobs(effects, here);
             const TimePoint now = state.clock.now();
+            const std::optional<CallerInfo> stalled = std::exchange(planner_.stalled, std::nullopt);
             inventory.effects = nullptr;
             std::move(locked).unlock();
 
             effects.wakes.fire();
+            if (stalled) hooks_.tell_of_leak(*stalled, true);
             effects.old_fault = nullptr;
-            while (const Slot* const slot = effects.dead_slots.pop()) delete slot;
+            while (Slot* const slot = effects.dead_slots.pop()) {
+                std::unique_ptr<Slot> owned(slot);
+                if (const auto pin = slot->pin.lock()) pin->swap(owned);
+            }
             while (const Group* const group = effects.dead_groups.pop()) delete group;
             while (Slot* const slot = effects.jobs.pop()) start_job(*here, *slot);
             Slot* const dropped = effects.to_destroy.pop();
@@ -217,21 +230,84 @@ private:
         return is_lendable;
     }
 
-    [[gnu::cold]] bool launch_at_home(Root& root) override {
+    /// Work cannot follow a scheduler that leaves, and plain work would hold up a stranger's loop.
+    [[gnu::cold]] bool launch_at_home(Root& root, Guest guest) override {
         const Guard guard(state.lock);
+        if (state.is_inherited) return false;
         JobRunner* const home = home_.find(true);
-        return home != nullptr && home->launch(root);
+        if (home == nullptr) return false;
+        const Loop& loop = home->loop();
+        const bool will_do = guest == Guest::follows || state.options.home != nullptr ||
+                             loop.is_shared || loop.is_simulated ||
+                             (loop.is_hosted && guest == Guest::task);
+        return will_do && home->launch(root);
+    }
+
+    [[gnu::cold]] void look_in_on(Caller& caller) noexcept override {
+        update([&] {
+            if (caller.done() || caller.where != Caller::Where::queued) return;
+            if (caller.group != nullptr) inventory.needs_plan(*caller.group);
+            // Whoever drains a pool after stopping its context is not going to run that again.
+            const bool drains = caller.goal == Caller::Goal::drained ||
+                                caller.goal == Caller::Goal::served_and_drained;
+            const auto stands_still = [drains](const Loop* loop) {
+                return loop != nullptr &&
+                       (loop->has_waited_for_this_thread(std::chrono::milliseconds(900)) ||
+                        (drains && loop->has_stopped_host()));
+            };
+            if (stands_still(state.home())) refuse_if_home_is_needed(caller);
+            std::ptrdiff_t stuck = 0;
+            for (const Group& group : inventory.groups) {
+                for (const Slot& lease : group.leases) {
+                    if (stands_still(lease.worked_on.load(std::memory_order_acquire))) {
+                        ++stuck;
+                    } else if (!drains) {
+                        return;
+                    }
+                }
+            }
+            if (!caller.done() && stuck > 0 && (drains || stuck == state.slots))
+                admission.refuse(caller, Errc::open_failed, fault_of_blocked_loop());
+        });
+    }
+
+    /// For a caller whose thread keeps the home from running. Plain opens run on their callers'
+    /// threads, and leases come back on their holders'.
+    void refuse_if_home_is_needed(Caller& caller) noexcept {
+        if (caller.done() || caller.where != Caller::Where::queued) return;
+        const Counts counts = inventory.counts();
+        const bool has_jobs = !inventory.jobs.empty() || home_.has_jobs();
+        if (has_jobs || counts.lent + counts.opening + counts.servicing == 0)
+            admission.refuse(caller, Errc::open_failed, fault_of_blocked_loop());
+    }
+
+    /// A pool that has never been used has nothing of its parent's, and goes on.
+    void was_inherited() noexcept override {
+        const bool was_locked = !state.lock.try_lock();
+        if (!was_locked) state.lock.unlock();
+        if (was_locked || state.slots > 0 || state.waiting > 0 || state.home() != nullptr)
+            state.disown();
     }
 
     // A caller and its plain hooks.
 
     [[gnu::cold]] bool advance(Caller& caller) noexcept override {
         const std::shared_ptr<State> self = state.self.lock();
+        if (state.is_inherited) {
+            const SharedFault why = fault_of_fork();
+            caller.details = {.state = self, .fault = why, .open_failed = why != nullptr};
+            caller.refuse(Errc::closed);
+            return true;
+        }
+        // An event loop takes no turn while its thread is inside `lend::run`.
+        const bool is_in_run = current_loop() != nullptr && !current_loop()->is_hosted;
+        const Loop* const blocked = is_in_run ? ThreadHost::find() : nullptr;
         CallerSteps::Next next;
         update([&] {
             if (caller.goal == Caller::Goal::drained) stop_locked();
             if (caller.goal == Caller::Goal::served_and_drained) outcomes.refuse_newcomers();
             next = steps_.advance(caller);
+            if (blocked != nullptr && blocked == state.home()) refuse_if_home_is_needed(caller);
         });
         while (next.slot != nullptr) {
             Slot& slot = *next.slot;
@@ -356,7 +432,7 @@ private:
             SlotBatch unstarted;
             if (runner.is_home) {
                 unstarted.append(inventory.jobs);
-                home_.has_left();
+                home_.has_left(why == Ending::stops_pools && runner.loop().is_hosted);
             } else {
                 caller_runners_.remove(runner, unstarted);
             }

@@ -65,6 +65,8 @@ struct CallerInfo {
         text = "could not open a resource: " + last->text;
     } else if (why == Errc::unavailable && !last && counts.failed_leases > 0) {
         text = "unavailable: leases that failed in a row: " + std::to_string(counts.failed_leases);
+    } else if (why == Errc::unavailable && !last && counts.opening > 0) {
+        text = "unavailable: opens are hanging: " + text_of(counts);
     } else if (why == Errc::unavailable) {
         text = "unavailable: could not open a resource: " + (last ? last->text : "out of memory");
     } else {

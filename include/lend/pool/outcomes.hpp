@@ -21,7 +21,7 @@ public:
         inventory_.needs_plan(group);
         if (slot.stage == Stage::lent || slot.stage == Stage::resetting)
             group.order.take_back(slot, now());
-        if (slot.has_failed && is_current(slot)) count_failed_lease(group);
+        note_blame(slot);
         if (verdict == DropReason::none) verdict = state_.reason_to_drop(slot, now());
         if (verdict != DropReason::none) return inventory_.drop(slot, verdict);
         if (admission_.fresh_lack_room(group) && group.first_in_line(1)->wants_fresh())
@@ -38,9 +38,11 @@ public:
         group.wants(1).any > 0 ? grant(*group.order.next(false), slot) : make_idle(slot);
     }
 
-    /// Its holder was content, so the server answers.
-    void note_give_back(const Slot& slot) noexcept {
-        if (!slot.unsettled && is_current(slot)) slot.group->breaker.record_use();
+    /// If its holder was content, the server answers.
+    void note_give_back(Slot& slot) noexcept {
+        if (!slot.unsettled && !slot.has_failed && is_current(slot))
+            slot.group->breaker.record_use();
+        note_blame(slot);
         inventory_.needs_plan(*slot.group);
     }
 
@@ -242,6 +244,11 @@ private:
     void drop_all_idle(Group& group) noexcept {
         while (!group.idle.empty())
             inventory_.drop_idle(group.idle.front(), DropReason::invalidated);
+    }
+
+    void note_blame(Slot& slot) noexcept {
+        if (std::exchange(slot.has_failed, false) && is_current(slot))
+            count_failed_lease(*slot.group);
     }
 
     /// Once it trips the breaker, each idle resource would only cost another caller its timeout.

@@ -25,6 +25,14 @@ struct Shedder {
     TimePoint standing_since = never;
 };
 
+/// Times a full pool in which callers wait and no lease ends.
+struct Stall {
+    static constexpr std::chrono::seconds patience{30};
+
+    TimePoint due{};             // when to look; past while nothing is timed
+    TimePoint reported = never;  // when the newest lease of the last stall began
+};
+
 /// Keeps `min_idle` from opening spares that would only be dropped again.
 struct Spares {
     /// A spare came to nothing before its first use, and the next may too.

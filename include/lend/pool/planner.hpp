@@ -2,6 +2,7 @@
 
 #include <lend/pool/messages.hpp>
 #include <lend/pool/outcomes.hpp>
+#include <lend/pool/stall_watch.hpp>
 
 namespace lend::detail {
 
@@ -56,6 +57,8 @@ public:
         return slot;
     }
 
+    std::optional<CallerInfo> stalled;  // the oldest lease of a stall that is yet to be reported
+
 private:
     [[nodiscard]] TimePoint now() const noexcept { return state_.clock.now(); }
 
@@ -86,6 +89,7 @@ private:
             if (const TimePoint end = admission_.fails_fast_at(group); end > now())
                 state_.watch(group, end);
         }
+        if (auto lease = stall_watch_.look_at(group)) stalled = std::move(lease);
         open_fast_path(group, demand);
         assert_invariants(group);
         capacity_.planned(group);
@@ -219,6 +223,7 @@ private:
     Capacity& capacity_;
     Admission& admission_;
     Outcomes& outcomes_;
+    StallWatch stall_watch_{inventory_, capacity_};
     State& state_ = inventory_.state;
     const PoolOptions& options_ = state_.options;
 };

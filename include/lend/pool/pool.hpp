@@ -18,8 +18,8 @@ class Pool : public detail::Handle<Failure> {
     using Acquire = detail::QueuedWait<detail::AcquireRequest<Resource, Failure, Options>>;
     template <class Options>
     struct Lender;
-    template <class Options, class Work, class IsStale = detail::NeverStale>
-    using With = detail::With<Lender<Options>, std::decay_t<Work>, std::decay_t<IsStale>>;
+    template <class Options, class Work, class Judge = detail::NoJudge>
+    using With = detail::With<Lender<Options>, std::decay_t<Work>, std::decay_t<Judge>>;
 
 public:
     using Hooks = detail::Hooks<Resource, Failure>;
@@ -59,37 +59,36 @@ public:
         return Acquire<AcquireOptions>({this->group_, place, options});
     }
 
-    /// Acquires, runs `work` on the resource, and gives it back if that succeeds. After an error,
-    /// an exception or a cancellation the lease is unsettled.
+    /// Acquires, runs `work` on the resource where the caller runs, and gives it back if that
+    /// succeeds. After an error, an exception or a cancellation the lease is unsettled.
     template <detail::WorkOn<Resource> Work>
     With<detail::NoOptions, Work> with(Work&& work, Place place = {}) const {
         return {
-            {this->pool_, this->group_, {}, place}, std::forward<Work>(work), detail::NeverStale()};
+            {this->pool_, this->group_, {}, place}, std::forward<Work>(work), detail::NoJudge()};
     }
 
-    /// If `is_stale` accepts the error of a resource that had been idle, `work` runs once more, on
-    /// a fresh one.
-    template <detail::WorkOn<Resource> Work, detail::StaleTest<Work, Resource> IsStale>
-    With<detail::NoOptions, Work, IsStale> with(Work&& work, IsStale&& is_stale,
-                                                Place place = {}) const {
+    /// `judge` gives an `OnError` for the work's error. One that gives a `bool` has the work run
+    /// once more if it accepts the error of a resource that had been idle.
+    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
+    With<detail::NoOptions, Work, Judge> with(Work&& work, Judge&& judge, Place place = {}) const {
         return {{this->pool_, this->group_, {}, place},
                 std::forward<Work>(work),
-                std::forward<IsStale>(is_stale)};
+                std::forward<Judge>(judge)};
     }
 
     template <detail::WorkOn<Resource> Work>
     With<AcquireOptions, Work> with(AcquireOptions options, Work&& work, Place place = {}) const {
         return {{this->pool_, this->group_, options, place},
                 std::forward<Work>(work),
-                detail::NeverStale()};
+                detail::NoJudge()};
     }
 
-    template <detail::WorkOn<Resource> Work, detail::StaleTest<Work, Resource> IsStale>
-    With<AcquireOptions, Work, IsStale> with(AcquireOptions options, Work&& work,
-                                             IsStale&& is_stale, Place place = {}) const {
+    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
+    With<AcquireOptions, Work, Judge> with(AcquireOptions options, Work&& work, Judge&& judge,
+                                           Place place = {}) const {
         return {{this->pool_, this->group_, options, place},
                 std::forward<Work>(work),
-                std::forward<IsStale>(is_stale)};
+                std::forward<Judge>(judge)};
     }
 
     /// An idle resource that is due no check, or nothing. It never opens one or jumps the queue.
@@ -113,11 +112,11 @@ struct Pool<R, Failure>::Lender {
     [[nodiscard]] Acquire<Options> acquire() const noexcept {
         return Acquire<Options>({group, place, options});
     }
-    [[nodiscard]] Acquire<AcquireOptions> acquire_fresh() const noexcept {
+    [[nodiscard]] Acquire<AcquireOptions> acquire_fresh(const detail::State*) const noexcept {
         return Acquire<AcquireOptions>({group, place, detail::made_fresh(options)});
     }
-    [[nodiscard]] bool launch_at_home(detail::Root& root) const {
-        return pool->state.slow.launch_at_home(root);
+    [[nodiscard]] bool launch_at_home(detail::Root& root, detail::Guest guest) const {
+        return pool->state.slow.launch_at_home(root, guest);
     }
 
     std::shared_ptr<detail::Manager> pool;  // as a handle has it; moving a handle would copy this

@@ -95,12 +95,12 @@ struct Slot : Link<>, Link<InPool>, Sequenced, Watched {
     DropReason reason = DropReason::none;
     bool only_reusable = false;  // it is being checked, but only `reusable` is due
     bool unsettled = false;      // it is being reset for want of a `give_back`
-    bool has_failed = false;     // its holder called `fail`
+    bool has_failed = false;     // its holder blames the server
     bool makes_room = false;     // a caller counts on the room that its close will free
     bool is_overdue = false;     // its job's hook has outlasted `limit`, and was not to be stopped
     bool is_urgent = false;      // its holder has a priority above 0, in a pool with `reserved`
     Tenant* tenant = nullptr;    // its holder's, unless that is 0
-    TimePoint opened_at{};
+    TimePoint opened_at{};       // while it opens: when that began
     TimePoint expires_at = never;
     TimePoint checked_at{};           // when it was last known to be good
     std::ptrdiff_t leaking_use = -1;  // the lease that was reported as a leak
@@ -112,8 +112,23 @@ struct Slot : Link<>, Link<InPool>, Sequenced, Watched {
     std::exception_ptr thrown_by_close;
     std::shared_ptr<Slot*>
         self_link;  // how a lost resource finds its slot; null once it is dropped
+    std::weak_ptr<std::unique_ptr<Slot>> pin;     // see `pin_for`
+    bool is_closed = false;                       // its plain `close` has run
+    std::atomic<const Loop*> worked_on{nullptr};  // while the work of a `with` runs there
     Slot* next_in_batch = nullptr;
 };
+
+/// Some awaitables of other libraries may outlive their task. If the slot is dropped while one that
+/// was given its resource still exists, the pin takes it over, and the resource is destroyed later.
+template <class D>
+[[nodiscard, gnu::always_inline]] inline D&& pin_for(D&& description, [[maybe_unused]] Slot& slot) {
+    if constexpr (requires { description.keep(nullptr); }) {
+        auto pin = std::make_shared<std::unique_ptr<Slot>>();
+        slot.pin = pin;
+        description.keep(std::move(pin));
+    }
+    return std::forward<D>(description);
+}
 
 using SlotBatch = Queue<Slot, &Slot::next_in_batch>;
 
@@ -154,6 +169,7 @@ struct SlotHook {
 
     Function<bool(Slot&)> plain;
     Function<Task<bool>(Slot&)> awaitable;
+    bool blocks = false;  // it is awaitable through `blocking`, so nothing can cancel it
 };
 
 /// All that a pool needs to know of its resource's type, so that the rest is compiled only once.
@@ -164,6 +180,12 @@ struct SlotHooks {
         if (slot.stage == Stage::checking) return check.awaitable && !slot.only_reusable;
         if (slot.stage == Stage::opening) return static_cast<bool>(open.awaitable);
         return static_cast<bool>((slot.stage == Stage::resetting ? reset : close).awaitable);
+    }
+
+    /// Whether that hook is an open or a check that nothing can cancel.
+    [[nodiscard]] bool may_outlast_its_caller(const Slot& slot) const noexcept {
+        if (slot.stage == Slot::Stage::checking) return check.blocks && !slot.only_reusable;
+        return slot.stage == Slot::Stage::opening && open.blocks;
     }
 
     SlotHook open;

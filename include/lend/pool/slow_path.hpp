@@ -8,6 +8,13 @@ namespace lend::detail {
 
 class Caller;
 
+/// What a caller who has no executor brings to the pool's home.
+enum class Guest : unsigned char {
+    follows,  // a wait in the queue, which moves on when the home leaves
+    task,
+    plain_work,
+};
+
 /// What the fast path calls when it cannot finish alone. `Manager` implements it. Only making a
 /// pool compiles that, so a file that just borrows from one stays small.
 class SlowPath {
@@ -36,8 +43,11 @@ public:
     /// For `try_acquire`: drops or checks the next idle resource as needed. True if it can be lent
     /// now.
     [[nodiscard]] virtual bool refresh(Group& group) noexcept = 0;
-    /// Starts `root` at home, for a caller that has no executor. Throws if there can be no home.
-    [[nodiscard]] virtual bool launch_at_home(Root& root) = 0;
+    /// Starts `root` at home, for a caller that has no executor. False if the home will not do.
+    /// Throws if there can be no home.
+    [[nodiscard]] virtual bool launch_at_home(Root& root, Guest guest) = 0;
+    /// For a thread that has been blocked for another second.
+    virtual void look_in_on(Caller& caller) noexcept = 0;
 
 protected:
     ~SlowPath() = default;

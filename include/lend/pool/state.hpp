@@ -113,6 +113,7 @@ public:
             locked = Locked(lock);
             now = read_clock(loop);
             --resetting;
+            if (slot.has_failed) return slow.take_back(std::move(locked), slot, verdict);
         }
 
         // Without this, GCC loads what follows so early that it runs out of registers.
@@ -130,6 +131,7 @@ public:
 
     /// Ends a lease with no hook. With no `verdict` against it, the resource goes on unharmed.
     [[gnu::noinline]] void end_lease(Slot& slot, DropReason verdict) noexcept {
+        if (is_inherited) return;
         slot.unsettled = verdict == DropReason::unsettled;
         if (slot.unsettled && resets_unsettled_.load(std::memory_order_relaxed))
             return give_back(slot);
@@ -243,6 +245,20 @@ public:
         }
     }
 
+    /// Only a home that is not hosted keeps the time, since a timer would keep its host running, or
+    /// start a thread. Otherwise the next caller looks, and so does a thread that is waiting.
+    void watch_for_stall(Group& group) noexcept {
+        if (home_ != nullptr && !home_->is_hosted) watch(group, group.stall.due);
+    }
+
+    /// In a forked child. From now on no path reaches a resource, a hook or the home.
+    void disown() noexcept {
+        std::construct_at(&lock);
+        is_inherited = has_special_give_back_ = true;
+        special_give_back_ = [](State&, Slot&) noexcept {};
+        bare_home_ = this;
+    }
+
     /// The pool has a new home, or with null, none.
     void follow(const Loop* home) noexcept {
         home_ = home;
@@ -292,7 +308,8 @@ public:
     mutable ConfinableLock lock;  // guards all that is not const, and the groups, slots and callers
     TimeBase clock;
     bool stopped = false;
-    bool is_draining = false;  // it refuses newcomers, and stops once nobody waits
+    bool is_inherited = false;  // through `fork`; it changes only while there is one thread
+    bool is_draining = false;   // it refuses newcomers, and stops once nobody waits
     std::ptrdiff_t maximum;
     std::ptrdiff_t slots = 0;  // those that the next five do not count are lent
     std::ptrdiff_t opening = 0;
@@ -387,8 +404,8 @@ private:
 
     const bool resets_ = static_cast<bool>(hooks.reset);
     const bool calls_before_return_ = observer || (hooks.reusable && !resets_);
-    const bool has_special_give_back_;
-    const GiveBack special_give_back_;  // for a give-back that cannot just take the lock
+    bool has_special_give_back_;
+    GiveBack special_give_back_;  // for a give-back that cannot just take the lock
     std::atomic<bool> resets_unsettled_{false};
     std::atomic<Duration> acquire_timeout_{forever};
     const Loop* home_ = nullptr;

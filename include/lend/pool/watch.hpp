@@ -31,7 +31,9 @@ struct WatchRequest {
         void refuse(Errc why) noexcept { interrupt(why); }
         [[nodiscard]] Waiter& waiter() noexcept { return *this; }
         static void forfeit() noexcept {}
-        [[nodiscard]] bool launch_at_home(Root& root) { return state->slow.launch_at_home(root); }
+        [[nodiscard]] bool launch_at_home(Root& root) {
+            return state->slow.launch_at_home(root, Guest::follows);
+        }
         Value finish() const { return refused() ? Value(fail(error<Failure>())) : Value(); }
 
         const std::shared_ptr<State> state;

@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <lend/pool/acquire.hpp>
+#include <lend/pool/blocking.hpp>
+#include <lend/pool/judge.hpp>
 #include <lend/pool/use.hpp>
 #include <lend/scheduler/run.hpp>
 #include <lend/task/time_left.hpp>
@@ -16,12 +18,13 @@ namespace lend::detail {
 
 /// One caller's way to a lease: a handle, and what to ask of it.
 template <class L>
-concept Lender = requires(const L& lender, Root& root) {
+concept Lender = requires(const L& lender, Root& root, const State* avoided) {
     typename L::Resource;
     typename L::Error;
     { lender.acquire() } -> Description;
-    { lender.acquire_fresh() } -> Description;
-    { lender.launch_at_home(root) } -> std::same_as<bool>;
+    // If it has several pools, `avoided` is the last that it tries.
+    { lender.acquire_fresh(avoided) } -> Description;
+    { lender.launch_at_home(root, Guest::task) } -> std::same_as<bool>;
 };
 
 [[nodiscard]] inline AcquireOptions made_fresh(NoOptions) noexcept { return {.fresh = true}; }
@@ -31,9 +34,6 @@ concept Lender = requires(const L& lender, Root& root) {
     return options;
 }
 
-/// Stands for the `is_stale` of a caller who gives none.
-struct NeverStale {};
-
 /// What `work` gives, once awaited if it is awaitable.
 template <class Work, class Resource>
 using OutcomeOf = typename Outcome<std::invoke_result_t<std::decay_t<Work>&, Resource&>>::type;
@@ -41,9 +41,8 @@ using OutcomeOf = typename Outcome<std::invoke_result_t<std::decay_t<Work>&, Res
 template <class Work, class Resource>
 concept WorkOn = std::invocable<std::decay_t<Work>&, Resource&>;
 
-template <class IsStale, class Work, class Resource>
-concept StaleTest =
-    std::predicate<std::decay_t<IsStale>&, const typename OutcomeOf<Work, Resource>::error_type&>;
+template <class Judge, class Work, class Resource>
+concept JudgeOfWork = JudgeOf<std::decay_t<Judge>, OutcomeOf<Work, Resource>>;
 
 template <class T, class Error>
 struct WithResult {
@@ -56,8 +55,8 @@ struct WithResult<Result<T, E>, Error> {
     using type = Result<T, E>;
 };
 
-template <Lender L, class Work, class IsStale>
-class [[nodiscard("await it, or call wait()")]] With : public Modifiers<With<L, Work, IsStale>> {
+template <Lender L, class Work, class Judge>
+class [[nodiscard("await it, or call wait()")]] With : public Modifiers<With<L, Work, Judge>> {
     using Resource = typename L::Resource;
     using Error = typename L::Error;
     using Done = OutcomeOf<Work, Resource>;
@@ -69,14 +68,12 @@ public:
     class Operation;
 
     template <class W, class S>
-    With(L lender, W&& work, S&& is_stale)
-        : lender_(std::move(lender)),
-          work_(std::forward<W>(work)),
-          is_stale_(std::forward<S>(is_stale)) {
+    With(L lender, W&& work, S&& judge)
+        : lender_(std::move(lender)), work_(std::forward<W>(work)), judge_(std::forward<S>(judge)) {
         refuse_fragile_temporary<W>();
         refuse_fragile_temporary<S>();
         require_callable(work_, "with");
-        require_callable(is_stale_, "with");
+        require_callable(judge_, "with");
     }
 
     /// A plain thread waits for its lease without an executor, so that plain work blocks none.
@@ -89,14 +86,16 @@ public:
             amend(value, watch.end());
             return value;
         };
-        for (auto lease = wait_for(lender_.acquire());; lease = wait_for(lender_.acquire_fresh())) {
+        for (auto lease = wait_for(lender_.acquire());;
+             lease = wait_for(lender_.acquire_fresh(avoided_))) {
             if (!lease) return unserved(fail(std::move(lease).error()));
             if (!has_time()) return unserved(too_late(*lease));
             std::optional<Stored<Done>> done;
             if constexpr (is_awaitable) {
-                const Result<void> ran = lend::run(
-                    await_work(lease->resource(), watch, done).until(due).cancel_on(token));
+                const Result<void> ran =
+                    run_work(*lease, await_work(lease->resource(), watch, done), due, token);
                 if (!ran) {
+                    slot_of(*lease).has_failed = ran.error() == Errc::timed_out;
                     const auto limit = static_cast<Errc>(ran.error().value());
                     return fail(cut_short<Error>(limit, watch.end()));
                 }
@@ -105,7 +104,7 @@ public:
                 done.emplace(call_work(lease->resource()));
             }
             amend(*done, watch.end());
-            if (end_lease(*lease, *done)) return value_of(std::move(*done));
+            if (end_lease(*lease, *done, has_time)) return value_of(std::move(*done));
         }
     }
 
@@ -117,6 +116,14 @@ private:
         } else {
             return std::invoke(work_, resource);
         }
+    }
+
+    static Result<void> run_work(Lease<Resource>& lease, Task<> work, TimePoint due,
+                                 const std::stop_token& token) try {
+        return lend::run(std::move(work).until(due).cancel_on(token));
+    } catch (...) {
+        slot_of(lease).has_failed = is_timeout(std::current_exception());
+        throw;
     }
 
     Task<> await_work(Resource& resource, WorkWatch<Resource>& watch,
@@ -140,22 +147,47 @@ private:
         }
     }
 
-    /// Ends the lease as the work's outcome calls for. False if the work must run once more. A
-    /// fresh resource has never been idle, so that cannot happen twice.
-    [[nodiscard]] bool end_lease(Lease<Resource>& lease,
-                                 [[maybe_unused]] const Stored<Done>& done) {
-        if constexpr (is_result<Done>) {
-            if (!done) {
-                bool is_final = true;
-                if constexpr (!std::is_same_v<IsStale, NeverStale>) {
-                    is_final = !had_been_idle(lease) || !std::invoke(is_stale_, done.error());
-                }
-                lease.close();
-                return is_final;
-            }
+    /// Ends the lease as the work's outcome calls for. False if the work must run once more.
+    template <std::predicate HasTime>
+    [[nodiscard, gnu::always_inline]] bool end_lease(Lease<Resource>& lease,
+                                                     [[maybe_unused]] const Stored<Done>& done,
+                                                     [[maybe_unused]] HasTime has_time) {
+        if constexpr (Fallible<Done>) {
+            if (has_failed(done)) return end_failed_lease(lease, done, has_time());
         }
         lease.give_back();
         return true;
+    }
+
+    [[nodiscard]] bool end_failed_lease(Lease<Resource>& lease, const Stored<Done>& done,
+                                        bool has_time)
+        requires Fallible<Done>
+    {
+        bool runs_again = false;
+        if (holds_error(done)) {
+            const auto& error = error_in(done);
+            has_time = has_time && !is_timeout(error);
+            if constexpr (std::same_as<Judge, NoJudge>) {
+            } else if constexpr (GivesOnError<Judge, ErrorIn<Done>>) {
+                switch (std::invoke(judge_, error)) {
+                    case OnError::give_back:
+                        return lease.give_back(), true;
+                    case OnError::discard:
+                        return lease.discard(), true;
+                    case OnError::fail:
+                        return lease.fail(), true;
+                    case OnError::retry:
+                        runs_again = avoided_ == nullptr;
+                }
+                avoided_ = slot_of(lease).state.get();
+            } else {
+                // A fresh resource has never been idle, so this cannot happen twice.
+                runs_again = had_been_idle(lease) && std::invoke(judge_, error);
+            }
+        }
+        slot_of(lease).has_failed = !has_time;
+        lease.close();
+        return !runs_again;
     }
 
     /// The wait took all the time there was. The resource goes on unharmed when its lease ends.
@@ -174,19 +206,29 @@ private:
 
     L lender_;
     Work work_;
-    [[no_unique_address]] IsStale is_stale_;
+    [[no_unique_address]] Judge judge_;
+    const State* avoided_ = nullptr;  // the pool whose resource has made the judge ask for a retry
 };
 
 /// The same steps as `wait_until`, for a task. It is no coroutine, so that it allocates nothing.
-template <Lender L, class Work, class IsStale>
-class With<L, Work, IsStale>::Operation final : public Routine {
-    using Awaited =
-        std::conditional_t<is_awaitable, std::invoke_result_t<Work&, Resource&>, Task<>>;
+template <Lender L, class Work, class Judge>
+class With<L, Work, Judge>::Operation final : public Routine {
+    using Awaited = std::conditional_t<is_awaitable, std::invoke_result_t<Work&, Resource&>,
+                                       Task<Stored<Done>>>;
 
 public:
     using Cause = Error;
 
     explicit Operation(With&& with) : with_(std::move(with)) {}
+    Operation(const Operation&) = delete;
+    Operation& operator=(const Operation&) = delete;
+
+    /// A limit that has unwound the work counts against the server.
+    [[gnu::always_inline]] ~Operation() {
+        if (stage_ == Stage::working) [[unlikely]] {
+            stop_working().has_failed = time_left_of(*chain_) == Duration();
+        }
+    }
 
     [[gnu::always_inline]] Step start(Chain& chain) noexcept { return chain.begin_routine(*this); }
 
@@ -195,6 +237,7 @@ public:
             if (advance(chain) == Next::wait) return;
         } catch (...) {
             exception_ = std::current_exception();
+            if (stage_ == Stage::working) stop_working().has_failed = is_timeout(exception_);
             work_.reset();
             watch_.end();
             lease_.reset();
@@ -215,10 +258,12 @@ public:
     }
 
     /// For a caller who has no executor.
-    [[nodiscard]] bool launch_at_home(Root& root) { return with_.lender_.launch_at_home(root); }
+    [[nodiscard]] bool launch_at_home(Root& root) {
+        return with_.lender_.launch_at_home(root, is_awaitable ? Guest::task : Guest::plain_work);
+    }
 
 private:
-    enum class Stage : unsigned char { unstarted, acquiring, acquiring_fresh, working };
+    enum class Stage : unsigned char { unstarted, acquiring, acquiring_fresh, working, worked };
     enum class Next : unsigned char { go_on, wait, retry, end };
 
     template <class D>
@@ -227,7 +272,7 @@ private:
     [[gnu::always_inline]] Next advance(Chain& chain) {
         Next next = stage_ == Stage::unstarted ? begin(chain) : Next::go_on;
         while (next == Next::go_on) {
-            next = stage_ == Stage::working ? finish_work() : begin_work(chain);
+            next = stage_ == Stage::working ? finish_work(chain) : begin_work(chain);
             if (next == Next::retry) next = await_fresh(chain) ? Next::go_on : Next::wait;
         }
         return next;
@@ -244,30 +289,58 @@ private:
         if (!lease) return end(fail(std::move(lease).error()));
         if (time_left_of(chain) == Duration()) return end(too_late(*lease));
         if constexpr (is_awaitable) {
-            stage_ = Stage::working;
-            Resource& resource = lease_.emplace(std::move(*lease)).resource();
-            watch_.begin(resource, &chain);
-            const bool is_done =
-                chain.await(work_.emplace(describe(std::invoke(with_.work_, resource))));
-            return is_done ? Next::go_on : Next::wait;
+            Resource& resource = hold(chain, std::move(*lease));
+            return await_work(
+                chain, pin_for(describe(std::invoke(with_.work_, resource)), slot_of(*lease_)));
         } else {
-            return conclude(*lease, with_.call_work(lease->resource()));
+            if (chain.loop().is_shared) [[unlikely]] {
+                return work_on_helper(chain, std::move(*lease));
+            }
+            return conclude(chain, *lease, with_.call_work(lease->resource()));
         }
     }
 
-    [[gnu::always_inline]] Next finish_work() {
-        if constexpr (is_awaitable) {
-            Stored<Done> done = outcome_of_work();
-            work_.reset();  // first, since what the work was given may use the resource as it goes
-            amend(done, watch_.end());
-            return conclude(*lease_, std::move(done));
-        }
-        return Next::end;
+    [[gnu::always_inline]] Resource& hold(Chain& chain, Lease<Resource>&& lease) noexcept {
+        stage_ = Stage::working;
+        chain_ = &chain;
+        Resource& resource = lease_.emplace(std::move(lease)).resource();
+        slot_of(*lease_).worked_on.store(&chain.loop(), std::memory_order_release);
+        watch_.begin(resource, &chain);
+        return resource;
+    }
+
+    [[gnu::always_inline]] Slot& stop_working() noexcept {
+        stage_ = Stage::worked;
+        Slot& slot = slot_of(*lease_);
+        slot.worked_on.store(nullptr, std::memory_order_relaxed);
+        return slot;
+    }
+
+    [[gnu::always_inline]] Next await_work(Chain& chain, Described<Awaited>&& work) {
+        return chain.await(work_.emplace(std::move(work))) ? Next::go_on : Next::wait;
+    }
+
+    /// Plain work may block, which nothing may do on the thread that all pools share.
+    [[gnu::noinline]] Next work_on_helper(Chain& chain, Lease<Resource>&& lease) {
+        return await_work(chain, call_on_helper(with_, hold(chain, std::move(lease))));
+    }
+
+    static Task<Stored<Done>> call_on_helper(With& with, Resource& resource) {
+        const auto call = [&] { return with.call_work(resource); };
+        co_return co_await call_on(process_wide<BlockingThreads>(), call);
+    }
+
+    [[gnu::always_inline]] Next finish_work(Chain& chain) {
+        Stored<Done> done = outcome_of_work();
+        stop_working();
+        work_.reset();  // first, since what the work was given may use the resource as it goes
+        amend(done, watch_.end());
+        return conclude(chain, *lease_, std::move(done));
     }
 
     [[gnu::noinline]] bool await_fresh(Chain& chain) {
         stage_ = Stage::acquiring_fresh;
-        return chain.await(fresh_.emplace(with_.lender_.acquire_fresh()));
+        return chain.await(fresh_.emplace(with_.lender_.acquire_fresh(with_.avoided_)));
     }
 
     [[gnu::noinline]] Result<Lease<Resource>, Error> finish_fresh() { return fresh_->finish(); }
@@ -280,8 +353,11 @@ private:
         }
     }
 
-    [[gnu::always_inline]] Next conclude(Lease<Resource>& lease, Stored<Done>&& done) {
-        return with_.end_lease(lease, done) ? end(value_of(std::move(done))) : Next::retry;
+    [[gnu::always_inline]] Next conclude(Chain& chain, Lease<Resource>& lease,
+                                         Stored<Done>&& done) {
+        const auto has_time = [&chain] { return time_left_of(chain) != Duration(); };
+        return with_.end_lease(lease, done, has_time) ? end(value_of(std::move(done)))
+                                                      : Next::retry;
     }
 
     [[gnu::always_inline]] Next end(Value&& value) {
@@ -291,8 +367,9 @@ private:
 
     With with_;
     Stage stage_ = Stage::unstarted;
+    Chain* chain_;  // while it is working
     Running<decltype(std::declval<const L&>().acquire())> first_;
-    Running<decltype(std::declval<const L&>().acquire_fresh())> fresh_;
+    Running<decltype(std::declval<const L&>().acquire_fresh(nullptr))> fresh_;
     std::optional<Lease<Resource>> lease_;  // while awaitable work runs
     [[no_unique_address]] WorkWatch<Resource> watch_;
     Running<Described<Awaited>> work_;

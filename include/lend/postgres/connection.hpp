@@ -70,6 +70,9 @@ public:
         return detail::pq::Transaction<Call>(session_, Call{std::forward<Body>(body), this});
     }
 
+    /// Whether another borrower could use it: it is not lost, busy, listening or in a transaction.
+    [[nodiscard]] bool is_clean() { return session_ && session_->is_clean(); }
+
     /// It is in non-blocking mode. Leave it so, with no result unread. The first call may block for
     /// a round trip, up to 2 s, to hear of a reset or a BEGIN. From then on this connection waits
     /// for those.

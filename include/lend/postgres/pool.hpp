@@ -50,11 +50,7 @@ template <class... Key, class Source>
                 [source = std::move(source), options](const Key&... key) mutable {
                     return open_with(std::invoke(source, key...), options);
                 },
-            .reusable =
-                [](pg::Connection& connection) {
-                    const auto& session = Access::session_of(connection);
-                    return session && session->is_clean();
-                },
+            .reusable = &pg::Connection::is_clean,
             .check =
                 [](pg::Connection& connection) {
                     return SharedSession::ping(Access::session_of(connection));

@@ -31,6 +31,11 @@ public:
         return self.running_ || thread_state().has_parked_background ? &self.start() : nullptr;
     }
 
+    [[nodiscard]] static Loop* loop_during_exit_too() {
+        Loop* const usual = loop();
+        return usual != nullptr ? usual : loop_during_exit();
+    }
+
     /// For a thread that is about to wait for others. If it is the exiting thread, they may need
     /// the scheduler and cannot start it.
     static void restart_if_exiting() noexcept try {

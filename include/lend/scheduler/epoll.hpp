@@ -52,9 +52,9 @@ public:
     }
 
     void cancel(IoRequest& request, bool wanted) noexcept override {
-        request.complete_cancelled(wanted);
         forget(request);
         rearm(request.fd);
+        request.complete_cancelled(wanted);
     }
 
     void poll(Duration limit) noexcept override {
@@ -74,6 +74,18 @@ public:
     }
 
     [[nodiscard]] bool busy() const noexcept override { return in_flight_ > 0; }
+
+    /// It is readable while `poll` has something to do.
+    [[nodiscard]] int descriptor() const noexcept { return epoll_.get(); }
+
+    /// In a forked child, which would otherwise take its parent's events. Throws as making one
+    /// does.
+    void leave_parent() {
+        epoll_ = std::move(Epoll().epoll_);
+        for (int fd = 0; fd < std::ssize(waiting_); ++fd) {
+            if (wanted_by(fd) != 0) rearm(fd);
+        }
+    }
 
 private:
     using Requests = List<IoRequest, IoRequest>;
@@ -120,7 +132,10 @@ private:
     void serve(Requests& requests) noexcept {
         for (IoRequest* next = requests.empty() ? nullptr : &requests.front(); next != nullptr;) {
             IoRequest& request = *std::exchange(next, requests.next(*next));
-            if (request.try_complete()) forget(request);
+            if (const std::optional<int> outcome = request.attempt()) {
+                forget(request);
+                request.complete(*outcome);
+            }
         }
     }
 

@@ -34,8 +34,7 @@ private:
 /// Runs `task` on the background scheduler, for a destructor that cannot wait. Exit waits for it.
 /// If there is no such thread to be had, it is destroyed unrun.
 inline void finish_in_background(Task<> task, Duration limit) {
-    Loop* loop = Background::loop();
-    if (loop == nullptr) loop = Background::loop_during_exit();
+    Loop* const loop = Background::loop_during_exit_too();
     if (loop != nullptr) Errand<Shield<Timed<Task<>>>>::start(*loop, shield(task.within(limit)));
 }
 

@@ -42,6 +42,7 @@ public:
     /// cannot start. During exit it falls back only for work that `is_needed`. Null if it finds no
     /// home.
     [[nodiscard]] JobRunner* find(bool is_needed) {
+        if (has_left_for_good_) return nullptr;
         attach(this_threads_loop_or_host(), true);
         if (!is_set_) attach(background_loop<>(), true);
         if (!is_set_ && is_needed) attach(Background::loop_during_exit(), true);
@@ -72,7 +73,12 @@ public:
     /// The owner has set the runner's timer for `due`, as its own clock tells the time.
     void timer_is_set(TimePoint due) noexcept { timer_due_ = due; }
 
-    void has_left() noexcept {
+    /// Whether a job has begun there and not ended.
+    [[nodiscard]] bool has_jobs() const noexcept { return is_set_ && runner_->has_jobs(); }
+
+    /// With `for_good` there is no other: what is left may belong to the thread of an event loop.
+    void has_left(bool for_good = false) noexcept {
+        has_left_for_good_ = for_good;
         is_set_ = false;
         timer_due_ = never;
         owner_.moved_to(nullptr);
@@ -80,7 +86,7 @@ public:
 
 private:
     void attach(Loop* loop, bool by_choice) {
-        if (is_set_ || loop == nullptr) return;
+        if (is_set_ || has_left_for_good_ || loop == nullptr || loop->is_guest) return;
         // The last runner serves again, so that a `run` after the first allocates nothing.
         if (!runner_->has_left()) runner_ = std::make_shared<JobRunner>(weak_owner_);
         is_set_ = JobRunner::attach(runner_, *loop, by_choice);
@@ -91,6 +97,7 @@ private:
     std::weak_ptr<JobOwner> weak_owner_;
     std::shared_ptr<JobRunner> runner_;
     bool is_set_ = false;
+    bool has_left_for_good_ = false;
     TimePoint timer_due_ = never;
 };
 

@@ -11,6 +11,7 @@
 #include <lend/base/list.hpp>
 #include <lend/scheduler/poller.hpp>
 #include <lend/task/chain.hpp>
+#include <optional>
 #include <system_error>
 
 namespace lend::detail {
@@ -28,20 +29,26 @@ struct IoRequest : Link<IoRequest> {
 
     [[nodiscard]] bool transfers() const noexcept { return kind >= Kind::receive; }
 
+    /// From then on its chain may destroy it, and under a shared poller on another thread.
     void complete(int outcome) noexcept {
         result = outcome;
         in_flight = false;
         chain->wake();
     }
 
-    /// For a descriptor that may be ready. False if it would block after all.
-    [[nodiscard]] bool try_complete() noexcept {
+    /// The outcome, for a descriptor that may be ready. Nothing if it would block after all.
+    [[nodiscard]] std::optional<int> attempt() const noexcept {
         ssize_t count = 0;
         if (kind == Kind::receive) count = ::recv(fd, data, size, MSG_DONTWAIT);
         if (kind == Kind::send) count = ::send(fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
-        if (count < 0 && (errno == EAGAIN || errno == EINTR)) return false;
-        complete(count < 0 ? -errno : static_cast<int>(count));
-        return true;
+        if (count < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
+        return count < 0 ? -errno : static_cast<int>(count);
+    }
+
+    [[nodiscard]] bool try_complete() noexcept {
+        const std::optional<int> outcome = attempt();
+        if (outcome) complete(*outcome);
+        return outcome.has_value();
     }
 
     /// Completes one that its back end has taken back. If the result is still `wanted`, it first
@@ -75,6 +82,9 @@ public:
     /// Completes a request in flight before it returns: with the result that came first, or as
     /// `IoRequest::complete_cancelled` does. The kernel is done with its buffer either way.
     virtual void cancel(IoRequest& request, bool wanted) noexcept = 0;
+
+    /// Whether other threads complete requests too. Then only `cancel` may ask if one is in flight.
+    [[nodiscard]] virtual bool is_shared() const noexcept { return false; }
 
     void wake() noexcept final { ::eventfd_write(wake_fd(), 1); }
 

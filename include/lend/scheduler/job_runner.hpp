@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <exception>
@@ -84,6 +85,9 @@ public:
 
     /// Any thread, while the owner still calls this its home.
     [[nodiscard]] bool launch(Root& root) noexcept { return root.launch(*loop_, by_choice_); }
+
+    /// Any thread.
+    [[nodiscard]] bool has_jobs() const noexcept { return jobs_ > 0; }
 
     [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
     [[nodiscard]] bool is_leaving() const noexcept { return leaving_; }
@@ -216,7 +220,7 @@ private:
     }
 
     const std::weak_ptr<JobOwner> owner_;
-    std::ptrdiff_t jobs_ = 0;
+    std::atomic<std::ptrdiff_t> jobs_{0};
     List<Job, Job> until_run_returns_;
     List<Job, Job> until_destroyed_;
     bool by_choice_ = false;

@@ -5,6 +5,7 @@
 #include <lend/base/result.hpp>
 #include <lend/base/validate.hpp>
 #include <lend/sync/channel_state.hpp>
+#include <lend/task/fragile.hpp>
 #include <lend/task/queued.hpp>
 #include <memory>
 #include <optional>
@@ -32,11 +33,15 @@ public:
 
     /// Moves from `item` only once it is taken, so a failed send leaves it intact, and it must live
     /// until the send ends. A send that was taken stands, even in a cancelled task.
-    Send send(T&& item) { return Send(request(std::move(item))); }
+    Send send(T&& item) {
+        detail::refuse_fragile_arguments<T>();
+        return Send(request(std::move(item)));
+    }
 
     /// Copies an lvalue at once. An rvalue of another type is treated as above.
     template <std::convertible_to<T> U>
     Send send(U&& item) {
+        detail::refuse_fragile_arguments<U>();
         return Send(request(std::forward<U>(item)));
     }
 

@@ -2,17 +2,13 @@
 
 #include <chrono>
 #include <concepts>
-#include <coroutine>
 #include <lend/base/lock.hpp>
-#include <lend/base/on_exit.hpp>
 #include <lend/base/parker.hpp>
 #include <lend/base/result.hpp>
 #include <lend/task/branch.hpp>
-#include <lend/task/hosts.hpp>
 #include <lend/task/out_of_turn.hpp>
 #include <memory>
 #include <optional>
-#include <system_error>
 #include <utility>
 
 // Lets code that is no lend task await a lend wait: another library's coroutine, or a callback.
@@ -29,6 +25,8 @@ template <Description D>
 class Bridge : public Branch<D, Root> {
     using Base = Branch<D, Root>;
     static constexpr bool queued = Queued<typename D::Operation>;
+    static constexpr bool finds_home =
+        requires(typename D::Operation& operation, Root& root) { operation.launch_at_home(root); };
 
 public:
     explicit Bridge(D&& description) : Base(std::move(description)) {}
@@ -49,6 +47,9 @@ public:
             loop != nullptr && loop == this_threads_loop() && loop->runs_foreign_coroutine;
         bridge.borrows_home_ = loop == nullptr || is_foreign;
         if (queued && is_foreign && loop->is_ending()) loop = nullptr;
+        if constexpr (!queued && finds_home) {
+            if (is_foreign) loop = nullptr;
+        }
         bridge.starting_ = !always_later;
         bridge.start_on_loop(loop, !always_later);
         const Guard guard(bridge.lock_);
@@ -83,6 +84,9 @@ public:
             disown();
             if (!turn || !turn->has_loop()) return await_departure();
             turn->run([this] { return is_over(); });
+            const bool goes_on_elsewhere = turn->loop().is_guest;
+            turn.reset();
+            if (goes_on_elsewhere) await_departure();
         }
     }
 
@@ -144,7 +148,12 @@ private:
     void await_departure() noexcept {
         for (;;) {
             bool is_run = false;
-            with_loop([&is_run](Loop& loop) { is_run = loop.driver() == Driver::other_thread; });
+            with_loop([&is_run](Loop& loop) {
+                // The background thread runs a guest whose wait is withdrawn.
+                const bool is_taken_over =
+                    loop.is_guest && !on_shared_thread() && this_threads_loop() != &loop;
+                is_run = is_taken_over || loop.driver() == Driver::other_thread;
+            });
             if (!is_run || await_end(std::chrono::milliseconds(1))) return;
             // Part of the wait may have come to this thread's loop through `on`.
             if (Loop* const here = this_threads_loop()) {
@@ -156,7 +165,7 @@ private:
     void start_on_loop(Loop* loop, bool may_start_now) noexcept {
         try {
             if (loop == nullptr) {
-                if constexpr (requires { this->operation().launch_at_home(*this); }) {
+                if constexpr (finds_home) {
                     if (this->operation().launch_at_home(*this)) return;
                 }
                 loop = background_loop<>();
@@ -213,68 +222,6 @@ private:
     bool starting_ = true;
     bool over_ = false;
     bool withdrawn_ = false;
-};
-
-struct ResumeHere {
-    void operator()(std::coroutine_handle<> coroutine) const { coroutine.resume(); }
-};
-
-/// What `co_await` makes of a lend wait in another library's coroutine. Movable until awaited.
-/// `post` is given the coroutine when a wait for which it was suspended ends.
-template <Description D, std::invocable<std::coroutine_handle<>> Post = ResumeHere>
-class [[nodiscard("await it")]] ForeignAwaiter {
-public:
-    explicit ForeignAwaiter(D&& description, Post post = {})
-        : description_(std::move(description)), post_(std::move(post)) {}
-    ForeignAwaiter(ForeignAwaiter&&) = default;
-    ForeignAwaiter& operator=(ForeignAwaiter&&) = delete;
-
-    ~ForeignAwaiter() {
-        if (bridge_) bridge_->withdraw();
-    }
-
-    /// What is ready at once needs no bridge, and so no allocation.
-    [[nodiscard]] bool await_ready() noexcept {
-        if constexpr (has_shortcut) ready_ = description_.try_now();
-        return ready_.has_value();
-    }
-
-    bool await_suspend(std::coroutine_handle<> coroutine) {
-        // A copy: the coroutine may resume elsewhere, and end, before this returns.
-        const auto bridge = bridge_ =
-            std::make_shared<Resumer>(std::move(description_), std::move(post_), coroutine);
-        return !Bridge<D>::start(bridge, this_threads_loop_or_host());
-    }
-
-    typename D::Value await_resume() {
-        if constexpr (has_shortcut) {
-            if (ready_) return std::move(*ready_);
-        }
-        const std::shared_ptr<Resumer> bridge = std::move(bridge_);
-        // The bridge outlives this coroutine's next steps, and its operation must not.
-        const OnExit let_go([&bridge] { bridge->reset(); });
-        if (!bridge->finished()) throw std::system_error(Errc::closed, "lend: the executor ended");
-        return bridge->finish();
-    }
-
-private:
-    struct Resumer final : Bridge<D> {
-        Resumer(D&& description, Post its_post, std::coroutine_handle<> its_coroutine)
-            : Bridge<D>(std::move(description)),
-              post(std::move(its_post)),
-              coroutine(its_coroutine) {}
-        void deliver() noexcept override { post(coroutine); }
-
-        [[no_unique_address]] Post post;
-        std::coroutine_handle<> coroutine;
-    };
-
-    static constexpr bool has_shortcut = requires(D& description) { description.try_now(); };
-
-    D description_;
-    [[no_unique_address]] Post post_;
-    std::optional<std::conditional_t<has_shortcut, typename D::Value, Nothing>> ready_;
-    std::shared_ptr<Resumer> bridge_;
 };
 
 }  // namespace lend::detail

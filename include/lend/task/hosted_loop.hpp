@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <lend/base/on_exit.hpp>
 #include <lend/base/parker.hpp>
 #include <lend/task/executor.hpp>
@@ -25,13 +26,19 @@ protected:
     /// task is under way.
     virtual void turn_ended(TimePoint due, bool has_work) = 0;
 
-    /// Runs what is ready. False, having done nothing, if a turn is under way already.
-    [[nodiscard]] bool take_turn() {
+    /// Takes in the I/O that the host would, for it may have stopped. True if some is still under
+    /// way.
+    virtual bool poll_for_host() noexcept { return false; }
+
+    /// Runs what is ready. False, having done nothing, if a turn is under way already. If it
+    /// `unwinds`, the tasks are cancelled before any of them goes on.
+    [[nodiscard]] bool take_turn(bool unwinds = false) {
         if (!driver_lock().claim([] {})) return false;
         const OnExit release([this] { driver_lock().release(); });
         const Entered entered(*this);
         const bool outer = std::exchange(Driving::active(), true);
         stop_sleeping();
+        if (unwinds) ask_to_leave(Ending::destroyed);
         expire_timers();
         // Bounded, so that the host's own work gets its turn.
         for (int ran = 0; ran < 128 && has_ready();) ran += run_ready();
@@ -56,12 +63,20 @@ protected:
         ask_to_leave(Ending::stops_pools);
         while (!finish_ending(true)) {
             expire_timers();
-            if (!has_ready() && prepare_to_sleep()) parker_.sleep_until(timers().next());
+            const TimePoint next_poll =
+                poll_for_host() ? tick() + std::chrono::milliseconds(1) : never;
+            if (!has_ready() && prepare_to_sleep())
+                parker_.sleep_until(earlier(timers().next(), next_poll));
             run_ready();
         }
     }
 
 private:
+    void take_events(bool may_wait, TimePoint horizon) noexcept final {
+        poll_for_host();
+        Loop::take_events(may_wait, horizon);
+    }
+
     void wake() noexcept final {
         if (has_left_host_) return parker_.wake();
         turn_due_.store(earlier(unattended_since(), coarse_now()), std::memory_order_relaxed);

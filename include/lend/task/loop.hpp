@@ -124,7 +124,7 @@ public:
     /// unless the loop runs and will go on running.
     [[nodiscard]] bool admit(Resident& resident, bool by_choice = false) noexcept {
         const Guard guard(lock_);
-        if (closed_ || (by_choice && (ending_ || between_runs_))) return false;
+        if (closed_ || (by_choice && (ending_ || between_runs_ || is_guest))) return false;
         move(resident, &residents_);
         root_tasks_ += resident.is_task() ? 1 : 0;
         return true;
@@ -142,7 +142,7 @@ public:
         return ending_;
     }
 
-    /// Null where the loop does no I/O.
+    /// Null where the loop leaves its I/O to the background scheduler.
     [[nodiscard]] virtual Poller* poller() noexcept { return nullptr; }
 
     /// Another library's executor on which it runs. Null unless that is of `kind`, the address of
@@ -161,6 +161,15 @@ public:
 
     /// Any thread.
     [[nodiscard]] bool has_ever_run() const noexcept { return driver_.was_ever_claimed(); }
+
+    /// Whether it seems to be this thread's to run, and has been kept waiting for `span`.
+    [[nodiscard]] bool has_waited_for_this_thread(Duration span) const noexcept {
+        if (!has_ever_run()) return maker_ == thread_serial();
+        return driver() == Driver::this_thread && after(unattended_since(), span) <= precise_now();
+    }
+
+    /// Any thread, while it has a task. Whether the event loop that it runs in was told to stop.
+    [[nodiscard]] virtual bool has_stopped_host() const noexcept { return false; }
 
     /// Any thread. Since when it has been waiting for its owner to run it, or `never`.
     [[nodiscard]] virtual TimePoint unattended_since() const noexcept { return never; }
@@ -182,6 +191,8 @@ public:
     bool is_shared = false;
     /// It takes its turns inside another library's event loop. Set likewise.
     bool is_hosted = false;
+    /// It is hosted, and lasts for a single wait, so nobody may pick it as a home. Set likewise.
+    bool is_guest = false;
 
 protected:
     Loop() = default;
@@ -364,6 +375,7 @@ private:
     TimePoint recent_{};
     OutOfTurn* out_of_turn_ = nullptr;  // the innermost
     DriverLock driver_;
+    const std::uint64_t maker_ = thread_serial();
     Recycler memory_;
     TimerQueue timers_;
 

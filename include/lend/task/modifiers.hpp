@@ -3,8 +3,8 @@
 #include <chrono>
 #include <lend/base/function.hpp>
 #include <lend/task/asio_operation.hpp>
-#include <lend/task/bridge.hpp>
 #include <lend/task/deadline.hpp>
+#include <lend/task/foreign_awaiter.hpp>
 #include <lend/task/limit.hpp>
 #include <lend/task/stop_token.hpp>
 #include <stdexcept>
@@ -51,8 +51,9 @@ concept ThreadWaitable = requires(D& description, TimePoint due, const std::stop
 template <class Self>
 class AwaitableAnywhere {
 public:
-    /// For a coroutine of a runtime with many threads. If it must wait, `post` is given its handle,
-    /// on any thread, and has the runtime resume it. `post` must not throw.
+    /// For a coroutine of a runtime with many threads. `post` is given a handle, on any thread, and
+    /// has the runtime resume it: the coroutine's if it had to wait, and others to run a task
+    /// there. `post` must not throw.
     template <std::invocable<std::coroutine_handle<>> Post>
     ForeignAwaiter<Self, Post> resume_on(Post post) {
         require_callable(post, "resume_on");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <concepts>
 #include <cstdint>
@@ -128,11 +129,16 @@ public:
         due_ = never;
         if (deadline.limits()) start_limit(precise_now(), deadline);
         do {
-            for (;;) {
-                const TimePoint look_at = period == forever ? never : after(precise_now(), period);
-                if (parker_.sleep_until(earlier(due_, look_at))) break;
-                if (look_at < due_ && goes_on()) continue;
-                interrupt(look_at < due_ ? Errc::cancelled : Errc::timed_out);
+            const Duration step = std::min(period, nap());
+            for (TimePoint look_at = period == forever ? never : after(precise_now(), period);;) {
+                const TimePoint stir_at = step == forever ? never : after(precise_now(), step);
+                const TimePoint wake_at = std::min({due_, look_at, stir_at});
+                if (parker_.sleep_until(wake_at)) break;
+                if (wake_at != due_) stir();
+                if (wake_at == look_at && wake_at != due_ && goes_on())
+                    look_at = after(precise_now(), period);
+                if (wake_at != due_ && wake_at != look_at) continue;
+                interrupt(wake_at == due_ ? Errc::timed_out : Errc::cancelled);
                 parker_.sleep();
                 break;
             }
@@ -180,6 +186,10 @@ protected:
     /// For a waiter that was notified: does what it was woken for, then answers whether it is done.
     /// If not, it has fallen asleep again.
     [[nodiscard]] virtual bool look() noexcept { return true; }
+
+    /// How long a blocked thread sleeps before it calls `stir`, which may end the wait.
+    [[nodiscard]] virtual Duration nap() const noexcept { return forever; }
+    virtual void stir() noexcept {}
 
     /// Whether a grant cannot be taken back, and so must reach even a cancelled caller.
     [[nodiscard]] virtual bool stands() const noexcept { return false; }

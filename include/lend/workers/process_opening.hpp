@@ -77,12 +77,7 @@ private:
             verdict_ = {};
             co_return;
         }
-        // A home that does no I/O borrows the background scheduler.
-        Loop* const here = this_threads_loop();
-        Loop* const there = here->poller() != nullptr ? here : background_loop<>();
-        On<Task<Result<void>>> greeting(there != nullptr ? *there : *here,
-                                        handshake.greet(*process_));
-        verdict_ = co_await greeting;
+        verdict_ = co_await handshake.greet(*process_);
     }
 
     Task<> clean_up() {
@@ -98,7 +93,7 @@ private:
 template <class Hooks, class Open>
 [[nodiscard]] Hooks process_hooks_with(Open open) {
     const auto close = [](Process& process) { return process.stop(); };
-    return {.open = std::move(open), .reusable = &Process::is_clean, .close = close};
+    return {.open = std::move(open), .close = close};
 }
 
 }  // namespace lend::detail

@@ -33,6 +33,7 @@ public:
         requires std::is_invocable_r_v<Task<>, std::decay_t<F>&, std::decay_t<Args>...>
     detail::QueuedWait<detail::ExecRequest> exec(F&& f, Args&&... args) {
         detail::refuse_fragile_temporary<F>();
+        detail::refuse_fragile_arguments<Args...>();
         detail::require_callable(f, "TaskPool::exec");
         using Job = detail::BoundTask<std::decay_t<F>, std::decay_t<Args>...>;
         return detail::QueuedWait<detail::ExecRequest>(
