@@ -1,6 +1,9 @@
 // A row by its primary key, through pg::pool and through pgbench, each on one thread. Then the same
 // over a network that takes 1 ms, beside libpq alone, to count round trips.
 
+#include <utility>
+
+#include <lend/asio.hpp>
 #include <lend/lend.hpp>
 #include <lend/postgres.hpp>
 
@@ -8,7 +11,6 @@
 #include <chrono>
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "bench.hpp"
 #include "child.hpp"
@@ -16,6 +18,7 @@
 namespace bench::with_postgres {
 namespace {
 
+namespace asio = boost::asio;
 namespace pg = lend::pg;
 using lend::Task;
 
@@ -95,6 +98,36 @@ Task<pg::Result<pg::Rows>> thrice_in_transaction(pg::Connection& db, int id) {
         for (int i = 0; i < 2; ++i) (co_await as_text(db, id)).value();
         co_return co_await as_text(db, id);
     });
+}
+
+asio::awaitable<void> asio_caller(const pg::Pool& pool, Trial& trial) {
+    for (Timed pace(trial); pace.next();) {
+        const int id = next_id();
+        const auto find = [id](pg::Connection& db) { return as_text(db, id); };
+        const auto rows = co_await pool.with(find);
+        count_if_right(trial, id, rows.value().get<std::string_view>(0, 0).value());
+    }
+}
+
+/// As `measure` with `as_text`, but the callers are Asio's coroutines, and the home is there.
+void run_in_asio(Trial& trial) {
+    asio::io_context io(1);
+    lend::AsioExecutor home(io.get_executor());
+    const pg::Pool pool = pg::pool(conninfo_of(trial), {.maximum = pool_size, .home = &home});
+    const auto crowd = [&](Trial& counted) {
+        int running = counted.workload.callers;
+        const auto end = [&](const std::exception_ptr& error) {
+            if (error) std::rethrow_exception(error);
+            if (--running == 0) io.stop();
+        };
+        for (int i = 0; i < counted.workload.callers; ++i)
+            asio::co_spawn(io, asio_caller(pool, counted), end);
+        io.restart();
+        io.run();
+    };
+    Trial warming{.workload = trial.workload, .iterations_per_caller = 48};
+    crowd(warming);
+    trial.time([&] { crowd(trial); });
 }
 
 /// The count and the time are pgbench's own.
@@ -183,6 +216,7 @@ const Enter entered[] = {
      [](Trial& trial) {
          measure(trial, conninfo_of(trial), as_statement, {.reset = pg::Reset::transaction});
      }},
+    {"lend-asio", postgres, run_in_asio},
     {"pgbench", postgres, run_pgbench},
     {"lend", postgres_1ms,
      [](Trial& trial) { measure(trial, DistantServer(trial).conninfo, as_text); }},

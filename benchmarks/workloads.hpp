@@ -161,6 +161,7 @@ inline constexpr Target targets[] = {
     {{&postgres}, Measure::speed, 0.5, {&postgres, "lend-no-reset"}},
     {{&postgres, "lend-statement"}, Measure::speed, 0.65, {&postgres, "lend-no-reset"}},
     {{&postgres, "lend-no-reset"}, Measure::speed, 0.9, {&postgres, "pgbench"}},
+    {{&postgres, "lend-asio"}, Measure::time, 1.25, {&postgres}},
     {{&postgres_1ms}, Measure::time, 1.1, {&postgres_1ms, "libpq"}},
     {{&postgres_1ms, "lend-three"}, Measure::time, 4.4, {&postgres_1ms, "libpq"}},
     {{&asio_warm}, Measure::instructions, 1, {&asio_warm, "asio"}},

@@ -50,7 +50,7 @@ lend::Task<load::Outcome> request(Pool& pool, int number) {
 lend::Task<int> app() {
     auto listener = lend::listen("127.0.0.1", 0).value();
     auto open = [port = listener.port()] { return lend::connect("127.0.0.1", port); };
-    auto pool = Pool::of(8, open, &lend::Socket::is_clean);
+    auto pool = Pool::of(8, open);
 
     // When the clients are done, the race cancels the server.
     auto clients = load::run(pool, [&](int number) { return request(pool, number); });

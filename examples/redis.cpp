@@ -41,7 +41,7 @@ lend::Task<load::Outcome> ping(lend::Pool<Socket>& pool) {
 
 template <class Socket, class Open>
 lend::Task<int> app(std::string host, std::uint16_t port, Open open) {
-    auto pool = lend::Pool<Socket>::of(recipe::options("redis"), open, &Socket::is_clean);
+    auto pool = lend::Pool<Socket>::of(recipe::options("redis"), open);
 
     // One request first, so that a wrong address fails once and not a thousand times.
     auto first = co_await ping(pool);

@@ -96,7 +96,7 @@ lend::Task<int> app() {
     for (std::string name = "a"; Redis & each : redis) {
         co_await each.start();
         const auto open = [port = each.port] { return lend::connect("127.0.0.1", port); };
-        servers.add(lend::Pool<lend::Socket>::of({.name = name}, open, &lend::Socket::is_clean));
+        servers.add(lend::Pool<lend::Socket>::of({.name = name}, open));
         ++name[0];
     }
 
