@@ -66,11 +66,13 @@ private:
         void drop() noexcept override {
             if (this_threads_loop() == owner)
                 die("an AsioExecutor cannot be destroyed by its own task");
-            std::call_once(once, [this] { owner->end(); });
+            const std::lock_guard guard(mutex);  // `call_once` would make a system call
+            if (!std::exchange(has_ended, true)) owner->end();
         }
 
         AsioLoop* const owner;
-        std::once_flag once;
+        std::mutex mutex;
+        bool has_ended = false;
     };
 
     /// What Asio's handlers hold, since they may outlive the executor.

@@ -272,6 +272,7 @@ private:
     /// A waiter on this loop gets one turn to take the reset along, which saves a write. Whoever
     /// comes a little later saves at least the reset's round trip.
     static Task<> send_reset(LooseEnd end) {
+        this_threads_loop()->gives_way = true;  // the borrower may be on another loop of the host's
         co_await yield();
         if (end.send(true)) co_await sleep(std::chrono::milliseconds(10));
     }

@@ -41,7 +41,8 @@ protected:
         if (unwinds) ask_to_leave(Ending::destroyed);
         expire_timers();
         // Bounded, so that the host's own work gets its turn.
-        for (int ran = 0; ran < 128 && has_ready();) ran += run_ready();
+        gives_way = false;
+        for (int ran = 0; ran < 128 && has_ready() && !gives_way;) ran += run_ready();
         expire_timers();
         Driving::active() = outer;
 

@@ -183,6 +183,8 @@ public:
     std::ptrdiff_t awaited_outside = 0;
     /// The event loop that this one ran on will not run again, so waiting for it is in vain.
     bool outside_is_gone = false;
+    /// A task asks a hosted loop to end its turn, so that the host's other work comes first.
+    bool gives_way = false;
     /// It is running another library's coroutine that has no executor of its own.
     bool runs_foreign_coroutine = false;
     /// Its clock is virtual. Set before any other thread meets the loop.
