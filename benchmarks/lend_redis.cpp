@@ -41,8 +41,8 @@ void run(Trial& trial) {
         sockets.pop_back();
         return socket;
     };
-    auto pool = as_in_production ? Pool::of(recipe::options("bench"), open, &lend::Socket::is_clean)
-                                 : Pool::of(pool_size, open);
+    auto pool =
+        as_in_production ? Pool::of(recipe::options("bench"), open) : Pool::of(pool_size, open);
     trial.time([&] {
         lend::run(lend::scope([&](lend::Scope& scope) -> lend::Task<> {
             for (int i = 0; i < trial.workload.callers; ++i) scope.spawn(caller<Pace>(pool, trial));
