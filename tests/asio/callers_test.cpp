@@ -194,7 +194,7 @@ TEST_CASE("work does not begin for a coroutine that is destroyed after its runti
         make, [&posted](std::coroutine_handle<> turn) { posted = turn.address(); }, done);
     held.give_back();
     REQUIRE(eventually([&] { return posted != nullptr; }));
-    caller.destroy();
+    std::jthread([&caller] { caller.destroy(); }).join();
     std::coroutine_handle<>::from_address(posted).destroy();
     CHECK(shared.steps == 0);
     CHECK(pools.pool.idle_count() == 1);
@@ -281,8 +281,14 @@ TEST_CASE("wait throws if it needs a lease whose work stands still on a context"
     };
     async_wait(pools.pool.with(work), asio::bind_executor(io, asio::detached));
     io.run();
-    if (drains) CHECK_THROWS_AS(pools.pool.drain().wait(), std::logic_error);
-    if (!drains) CHECK_THROWS_AS(pools.pool.acquire().wait(), std::logic_error);
+    if (drains) {
+        CHECK_THROWS_AS(pools.pool.drain().wait(), std::logic_error);
+        CHECK_THROWS_AS(run(pools.pool.drain()), std::logic_error);
+        CHECK(outcome(run(pools.pool.drain().within(1ms))) == Errc::timed_out);
+        CHECK(outcome(pools.pool.drain().within(1100ms).wait()) == Errc::timed_out);
+    } else {
+        CHECK_THROWS_AS(pools.pool.acquire().wait(), std::logic_error);
+    }
 }
 
 using Connection = std::shared_ptr<int>;

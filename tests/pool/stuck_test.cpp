@@ -56,10 +56,25 @@ TEST_CASE("a queue that moves is no stall however long it stands") {
     Reports reports;
     const auto pool = Pool<int>::of(reports.options(1), [] { return 0; });
     const auto request = [&pool]() -> Task<> {
-        CHECK(co_await pool.with([](int&) { return sleep(29s); }));
+        const auto done = co_await pool.with([](int&) { return sleep(29s); });
+        CHECK(done);
     };
     simulator.run(all(request(), request(), request(), request()));
     CHECK(reports.ages.empty());
+}
+
+TEST_CASE("a queue behind long jobs is reported once unless leak_after allows for them") {
+    const bool is_allowed = GENERATE(false, true);
+    Simulator simulator;
+    Reports reports;
+    PoolOptions options = reports.options(1);
+    if (is_allowed) options.leak_after = 10min;
+    const auto pool = Pool<int>::of(options, [] { return 0; });
+    const auto request = [&pool]() -> Task<> {
+        static_cast<void>(co_await pool.with([](int&) { return sleep(40s); }));
+    };
+    simulator.run(all(request(), request(), request(), request(), request()));
+    CHECK(reports.ages.size() == (is_allowed ? 0 : 1));
 }
 
 Task<int> open_one() { co_return 1; }

@@ -174,10 +174,19 @@ private:
         // The slow path restarts the background thread before the exiting thread blocks.
         const bool can_queue = group.queue.waiting() < group.queue_limit && group.idle.empty() &&
                                (chain != nullptr || !thread_state().has_parked_background);
-        if (!can_queue || (asked != nullptr && is_ranked(*asked)) ||
-            (now >= group.stall.due && !begins_to_time_stall(now))) [[unlikely]] {
+        if (!can_queue || (asked != nullptr && is_ranked(*asked))) [[unlikely]] {
             return leave_to_slow_path(std::move(locked), chain, asked, nullptr);
         }
+        if (now >= group.stall.due) [[unlikely]] {
+            return time_stall_and_queue_up(std::move(locked), chain, asked, now);
+        }
+        enqueue<Bare>(std::move(locked), chain, asked, now);
+    }
+
+    template <bool Bare>
+    [[gnu::always_inline]] void enqueue(Locked locked, Chain* chain, const AcquireOptions* asked,
+                                        TimePoint now) noexcept {
+        Group& group = group_;
         State& state = group.state;
         if (!Bare && !group.queue.has_waiters()) {
             group.shedder.standing_since = now;
@@ -192,12 +201,16 @@ private:
         std::move(locked).unlock();
     }
 
-    /// False if others are waiting, who may have stalled by now.
-    [[nodiscard, gnu::noinline]] bool begins_to_time_stall(TimePoint now) noexcept {
-        if (group_.queue.has_waiters()) return false;
-        group_.stall.due = after(now, Stall::patience);
+    /// If others are waiting, they may have stalled by now, which the slow path finds out.
+    [[gnu::noinline]] void time_stall_and_queue_up(Locked locked, Chain* chain,
+                                                   const AcquireOptions* asked,
+                                                   TimePoint now) noexcept {
+        if (group_.queue.has_waiters())
+            return leave_to_slow_path(std::move(locked), chain, asked, nullptr);
+        group_.stall.reset();
+        group_.stall.due = after(now, group_.stall.patience);
         group_.state.watch_for_stall(group_);
-        return true;
+        enqueue<false>(std::move(locked), chain, asked, now);
     }
 
     /// `refused` is a slot that was lent, and that `reusable` then turned down.

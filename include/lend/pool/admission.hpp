@@ -28,7 +28,7 @@ public:
             return refuse(caller, Errc::closed);
         Group& group = *caller.group;
         note_reserve(group);
-        if (!group.queue.has_waiters()) group.stall.due = {};  // hand-offs do not note its end
+        if (!group.queue.has_waiters()) group.stall.reset();  // hand-offs do not note its end
         // An open that began before it came will not do, so that must not seem to cover it.
         while (caller.wants_fresh() && !group.supply_opens.empty() &&
                group.supply() > group.wants().all())

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lend/pool/blocked_waits.hpp>
 #include <lend/pool/caller_runners.hpp>
 #include <lend/pool/caller_steps.hpp>
 #include <lend/pool/hook_runner.hpp>
@@ -247,39 +248,11 @@ private:
         update([&] {
             if (caller.done() || caller.where != Caller::Where::queued) return;
             if (caller.group != nullptr) inventory.needs_plan(*caller.group);
-            // Whoever drains a pool after stopping its context is not going to run that again.
-            const bool drains = caller.goal == Caller::Goal::drained ||
-                                caller.goal == Caller::Goal::served_and_drained;
-            const auto stands_still = [drains](const Loop* loop) {
-                return loop != nullptr &&
-                       (loop->has_waited_for_this_thread(std::chrono::milliseconds(900)) ||
-                        (drains && loop->has_stopped_host()));
-            };
-            if (stands_still(state.home())) refuse_if_home_is_needed(caller);
-            std::ptrdiff_t stuck = 0;
-            for (const Group& group : inventory.groups) {
-                for (const Slot& lease : group.leases) {
-                    if (stands_still(lease.worked_on.load(std::memory_order_acquire))) {
-                        ++stuck;
-                    } else if (!drains) {
-                        return;
-                    }
-                }
-            }
-            if (!caller.done() && stuck > 0 && (drains || stuck == state.slots))
-                admission.refuse(caller, Errc::open_failed, fault_of_blocked_loop());
+            blocked_waits().look_at_thread(caller);
         });
     }
 
-    /// For a caller whose thread keeps the home from running. Plain opens run on their callers'
-    /// threads, and leases come back on their holders'.
-    void refuse_if_home_is_needed(Caller& caller) noexcept {
-        if (caller.done() || caller.where != Caller::Where::queued) return;
-        const Counts counts = inventory.counts();
-        const bool has_jobs = !inventory.jobs.empty() || home_.has_jobs();
-        if (has_jobs || counts.lent + counts.opening + counts.servicing == 0)
-            admission.refuse(caller, Errc::open_failed, fault_of_blocked_loop());
-    }
+    [[nodiscard]] BlockedWaits blocked_waits() noexcept { return {inventory, admission, home_}; }
 
     /// A pool that has never been used has nothing of its parent's, and goes on.
     void was_inherited() noexcept override {
@@ -299,15 +272,15 @@ private:
             caller.refuse(Errc::closed);
             return true;
         }
-        // An event loop takes no turn while its thread is inside `lend::run`.
-        const bool is_in_run = current_loop() != nullptr && !current_loop()->is_hosted;
-        const Loop* const blocked = is_in_run ? ThreadHost::find() : nullptr;
+        const bool is_in_run =
+            thread_state().scheduler != nullptr && Executor::current() == thread_state().scheduler;
+        const Loop* const host = is_in_run ? ThreadHost::find() : nullptr;
         CallerSteps::Next next;
         update([&] {
             if (caller.goal == Caller::Goal::drained) stop_locked();
             if (caller.goal == Caller::Goal::served_and_drained) outcomes.refuse_newcomers();
             next = steps_.advance(caller);
-            if (blocked != nullptr && blocked == state.home()) refuse_if_home_is_needed(caller);
+            if (is_in_run) blocked_waits().look_at_run(caller, host);
         });
         while (next.slot != nullptr) {
             Slot& slot = *next.slot;

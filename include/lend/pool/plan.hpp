@@ -27,8 +27,11 @@ struct Shedder {
 
 /// Times a full pool in which callers wait and no lease ends.
 struct Stall {
-    static constexpr std::chrono::seconds patience{30};
+    /// Nobody is waiting.
+    void reset() noexcept { *this = {.reported = reported}; }
 
+    // It doubles with each report, since a queue behind long jobs is likelier than a second stall.
+    std::chrono::seconds patience{30};
     TimePoint due{};             // when to look; past while nothing is timed
     TimePoint reported = never;  // when the newest lease of the last stall began
 };

@@ -22,34 +22,28 @@ public:
             (group.leases.size() >= capacity_.group_maximum() || group.allowance() <= 0);
         if (!group.queue.has_waiters() ||
             (!lacks_own_room && inventory_.counts().lent < state_.maximum)) {
-            group.stall.due = {};
+            group.stall.reset();
             return std::nullopt;
         }
         const TimePoint now = state_.clock.now();
         Stall& stall = group.stall;
         const TimePoint newest = lacks_own_room ? group.leases.back().lent_at : newest_lease(now);
         if (newest == stall.reported) return std::nullopt;
-        if (stall.due == TimePoint()) stall.due = after(now, Stall::patience);
-        if (now >= stall.due) stall.due = after(newest, Stall::patience);
+        if (stall.due == TimePoint()) stall.due = after(now, stall.patience);
+        if (now >= stall.due) stall.due = after(newest, stall.patience);
         if (now < stall.due) {
             state_.watch_for_stall(group);
             return std::nullopt;
         }
-        stall = {.reported = newest};
-        if (lacks_own_room) return news_of(group.leases.front(), now);
+        stall = {.patience = 2 * stall.patience, .reported = newest};
+        if (state_.options.leak_after != forever) return std::nullopt;  // which reports the leases
+        if (lacks_own_room) return CallerInfo::of(group.leases.front(), now);
         // All the keys that wait for the total are stalled by the same leases.
         if (std::exchange(reported_, newest_) == newest_) return std::nullopt;
-        return news_of(*inventory_.oldest_lease(), now);
+        return CallerInfo::of(*inventory_.oldest_lease(), now);
     }
 
 private:
-    /// Nothing for a lease that `leak_after` has reported already.
-    [[nodiscard]] std::optional<CallerInfo> news_of(const Slot& lease,
-                                                    TimePoint now) const noexcept {
-        if (after(lease.lent_at, state_.options.leak_after) <= now) return std::nullopt;
-        return CallerInfo::of(lease, now);
-    }
-
     /// Of any group. Many may ask at once, so the answer serves for a second.
     [[nodiscard]] TimePoint newest_lease(TimePoint now) noexcept {
         if (now < next_search_) return newest_;

@@ -25,8 +25,12 @@ struct WatchRequest {
         bool enter(Chain* chain) noexcept {
             belong_to(chain);
             where = Where::arriving;
-            return look();
+            return false;
         }
+
+        // It always looks first, so that the pool knows of its limit from the start.
+        static void note_limit() noexcept {}
+        [[nodiscard]] static bool needs_slow_path() noexcept { return true; }
 
         void refuse(Errc why) noexcept { interrupt(why); }
         [[nodiscard]] Waiter& waiter() noexcept { return *this; }
