@@ -77,7 +77,7 @@ public:
             Locked locked(state.lock);
             Slot* const slot =
                 state.try_lend<false>(group, place, state.read_clock(current_loop()));
-            const bool refills = slot != nullptr && group.idle.size() < group.refill_below;
+            const bool refills = slot != nullptr && group.idle.size() < group.limits.refill_below;
             refills ? state.slow.plan(std::move(locked), group) : std::move(locked).unlock();
             if (slot == nullptr) continue;
             if (state.hooks.reusable.passes(*slot)) {
@@ -142,7 +142,7 @@ private:
         // The time that `reusable` takes counts toward a limit, so a stale reading will not do.
         if (has_limit && state.hooks.reusable.plain && !state.is_timed)
             slot->lent_at = state.clock.read(loop);
-        const bool refills = !Bare && group.idle.size() < group.refill_below;
+        const bool refills = !Bare && group.idle.size() < group.limits.refill_below;
         refills ? state.slow.plan(std::move(locked), group) : std::move(locked).unlock();
         if (!state.hooks.reusable.passes(*slot)) [[unlikely]] {
             leave_to_slow_path(Locked(state.lock), chain, asked, slot);
@@ -172,7 +172,8 @@ private:
                                          TimePoint now) noexcept {
         Group& group = group_;
         // The slow path restarts the background thread before the exiting thread blocks.
-        const bool can_queue = group.queue.waiting() < group.queue_limit && group.idle.empty() &&
+        const bool can_queue = group.queue.waiting() < group.limits.queue_length &&
+                               group.idle.empty() &&
                                (chain != nullptr || !thread_state().has_parked_background);
         if (!can_queue || (asked != nullptr && is_ranked(*asked))) [[unlikely]] {
             return leave_to_slow_path(std::move(locked), chain, asked, nullptr);

@@ -94,7 +94,7 @@ private:
         const bool checks = group.idle_to_check > 0 && !caller.wants_fresh();
         Slot* const slot =
             checks ? &group.next_idle(options_) : planner_.begin_open(group, purpose);
-        if (slot != nullptr && slot->stage == Stage::idle)
+        if (slot != nullptr && slot->stage() == Stage::idle)
             inventory_.begin_check(*slot, purpose, nullptr, !inventory_.is_check_due(*slot));
         if (slot == nullptr || purpose != Purpose::none) return nullptr;
         admission_.move(caller, Caller::Where::in_hook);

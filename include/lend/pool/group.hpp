@@ -12,6 +12,22 @@ using SharedText = std::shared_ptr<const std::string>;
     return text ? std::string_view(*text) : std::string_view();
 }
 
+/// How far the fast path may go in a group before the plan must run again. Each plan sets them.
+struct FastPathLimits {
+    static constexpr std::uint64_t no_generation = Slot::lost - 1;
+
+    /// Whether these allow nothing that `planned` would not.
+    [[nodiscard]] bool are_within(const FastPathLimits& planned) const noexcept {
+        return (generation == no_generation || generation == planned.generation) &&
+               queue_length <= planned.queue_length && lend_from >= planned.lend_from;
+    }
+
+    std::uint64_t generation = no_generation;  // its slots may come back; others go to the plan
+    std::ptrdiff_t queue_length = 0;           // callers may join a shorter queue, if none is idle
+    std::ptrdiff_t lend_from = 1;              // with fewer idle, the rest are reserved
+    std::ptrdiff_t refill_below = 0;           // with fewer idle, a spare must be opened
+};
+
 /// Resources of which any will do, and the callers who wait for them. A `Pool` has one group.
 /// The pool's lock guards it.
 struct Group : Link<>, Watched {
@@ -36,7 +52,7 @@ struct Group : Link<>, Watched {
     /// The waiter whose turn it is for a new resource, whose open has the ticket `began`. Null if
     /// nobody may have it.
     [[nodiscard]] Caller* first_in_line(std::ptrdiff_t in_hand = 0,
-                                        std::uint64_t began = none) const noexcept {
+                                        std::uint64_t began = ~std::uint64_t{0}) const noexcept {
         const auto [any, fresh] = wants(in_hand);
         Caller* const first_fresh = fresh > 0 ? order.next(true) : nullptr;
         const bool will_do = first_fresh != nullptr && first_fresh->ticket() < began;
@@ -77,8 +93,6 @@ struct Group : Link<>, Watched {
         return plan::eviction(o, unused(), surplus_since, idle.front().idle_since);
     }
 
-    static constexpr std::uint64_t none = Slot::lost - 1;  // a generation that no slot has
-
     State& state;
     PermitQueue<Caller, Waiter> queue;  // one permit for each idle resource
     OrderedList<Slot> idle;             // newest last
@@ -90,11 +104,7 @@ struct Group : Link<>, Watched {
     Totals totals;
     SharedText key_text;  // null in a `Pool`; it never changes
 
-    // The plan leaves these for the fast path: how far it may go before the plan must run again.
-    std::uint64_t direct_generation = none;  // its slots may come back; others go to the plan
-    std::ptrdiff_t queue_limit = 0;          // callers may join a shorter queue, if nothing is idle
-    std::ptrdiff_t lend_from = 1;            // with fewer idle, the rest are reserved
-    std::ptrdiff_t refill_below = 0;         // with fewer idle, a spare must be opened
+    FastPathLimits limits;
 
     // The rest is the slow path's.
     std::ptrdiff_t slots = 0;  // in any stage

@@ -79,7 +79,7 @@ public:
         return pool_->state.idle + pool_->inventory.counts().lent;
     }
 
-    [[nodiscard]] Stats stats() const { return stats_of(pool_->inventory, group_ == nullptr); }
+    [[nodiscard]] Stats stats() const { return pool_->stats(group_ == nullptr); }
 
     /// The counts, then a line for each lease and waiter, with its age and its file and line.
     [[nodiscard]] std::string describe() const { return description(pool_->inventory); }

@@ -20,11 +20,11 @@ public:
 
     /// The hooks that a slot's stage calls for.
     Task<Verdict> job(Slot& slot) {
-        const DropReason failure = failure_of(slot.stage);
-        if (slot.stage == Stage::opening) return run(slot, hooks_.open, failure);
-        if (slot.stage == Stage::closing) return run(slot, closer_, failure);
+        const DropReason failure = failure_of(slot.stage());
+        if (slot.stage() == Stage::opening) return run(slot, hooks_.open, failure);
+        if (slot.stage() == Stage::closing) return run(slot, closer_, failure);
         Task<Verdict> ask_reusable = run(slot, hooks_.reusable, DropReason::not_reusable);
-        if (slot.stage == Stage::resetting)
+        if (slot.stage() == Stage::resetting)
             return both(run(slot, hooks_.reset, failure), std::move(ask_reusable));
         if (slot.only_reusable) return ask_reusable;
         return both(std::move(ask_reusable), run(slot, hooks_.check, failure));

@@ -76,8 +76,8 @@ public:
     void add_job(Slot& slot, Loop* needed_at) noexcept {
         const PoolOptions& options = state.options;
         const bool awaits = state.hooks.awaits(slot);
-        slot.limit = slot.stage == Stage::opening ? options.open_timeout : options.hook_timeout;
-        if (slot.stage == Stage::closing && effects->is_leaving) return effects->jobs.push(slot);
+        slot.limit = slot.stage() == Stage::opening ? options.open_timeout : options.hook_timeout;
+        if (slot.stage() == Stage::closing && effects->is_leaving) return effects->jobs.push(slot);
         const bool is_away = options.hooks_at_caller && awaits && needed_at != nullptr &&
                              needed_at != state.home() && !needed_at->is_shared;
         slot.needed_at = is_away ? needed_at : nullptr;
@@ -87,7 +87,7 @@ public:
 
     /// Takes a slot out of any stage but `lent`. It must enter another before the lock is released.
     void leave(Slot& slot) noexcept {
-        if (slot.stage == Stage::idle) {
+        if (slot.stage() == Stage::idle) {
             slot.group->idle.remove(slot);
             slot.group->queue.take(1);
             --state.idle;
@@ -99,7 +99,7 @@ public:
     void set_purpose(Slot& slot, Purpose purpose) noexcept {
         Group& group = *slot.group;
         const auto list = [&]() -> List<Slot>* {
-            const bool opens = slot.stage == Stage::opening;
+            const bool opens = slot.stage() == Stage::opening;
             if (slot.purpose == Purpose::none || slot.purpose == Purpose::abandoned) return nullptr;
             if (slot.purpose == Purpose::supply)
                 return opens ? &group.supply_opens : &group.supply_checks;
@@ -211,7 +211,7 @@ private:
     }
 
     void enter(Slot& slot, Stage stage, Purpose purpose) noexcept {
-        slot.stage = stage;
+        slot.enter(stage);
         count(slot, +1);
         set_purpose(slot, purpose);
     }
@@ -221,10 +221,10 @@ private:
             in_pool += change;
             in_group += change;
         };
-        if (slot.stage == Stage::opening) both(state.opening, slot.group->opening);
-        if (slot.stage == Stage::checking) both(state.checking, slot.group->checking);
-        if (slot.stage == Stage::closing) both(state.closing, slot.group->closing);
-        if (slot.stage == Stage::resetting) state.resetting += change;
+        if (slot.stage() == Stage::opening) both(state.opening, slot.group->opening);
+        if (slot.stage() == Stage::checking) both(state.checking, slot.group->checking);
+        if (slot.stage() == Stage::closing) both(state.closing, slot.group->closing);
+        if (slot.stage() == Stage::resetting) state.resetting += change;
     }
 };
 

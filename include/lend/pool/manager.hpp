@@ -5,6 +5,7 @@
 #include <lend/pool/caller_steps.hpp>
 #include <lend/pool/hook_runner.hpp>
 #include <lend/pool/inheritance.hpp>
+#include <lend/pool/snapshot.hpp>
 #include <lend/scheduler/home.hpp>
 #include <mutex>
 #include <new>
@@ -69,6 +70,14 @@ public:
 
     void stop() noexcept {
         update([this] { stop_locked(); });
+    }
+
+    /// It looks at every group anyway, so it also asserts that all is as it should be.
+    [[nodiscard]] Stats stats(bool is_keyed) const {
+#ifndef NDEBUG
+        if (const Guard guard(state.lock); !state.is_inherited) planner_.audit();
+#endif
+        return stats_of(inventory, is_keyed);
     }
 
     State state;
@@ -291,7 +300,7 @@ private:
                     next = steps_.advance(caller);
                 });
             };
-            if (slot.stage == Slot::Stage::opening) {
+            if (slot.stage() == Slot::Stage::opening) {
                 const TimePoint began = exact_time();
                 const bool opened = state.hooks.open.passes(slot);
                 const Duration took = exact_time() - began;
@@ -373,12 +382,12 @@ private:
     /// With no home, an open fails, and any other job's resource is dropped without its awaitable
     /// hooks.
     void give_up_job(Slot& slot, const SharedFault& why) noexcept {
-        if (slot.stage == Slot::Stage::opening) {
+        if (slot.stage() == Slot::Stage::opening) {
             outcomes.open_has_no_home(slot, why);
-        } else if (slot.stage == Slot::Stage::closing) {
+        } else if (slot.stage() == Slot::Stage::closing) {
             inventory.effects->to_destroy.push(slot);
         } else {
-            outcomes.hook_ended(slot, {HookRunner::failure_of(slot.stage)});
+            outcomes.hook_ended(slot, {HookRunner::failure_of(slot.stage())});
         }
     }
 
@@ -415,8 +424,8 @@ private:
             }
             // What was sent here is finished here, but for opens, which may take long.
             while (Slot* const slot = unstarted.pop()) {
-                slot->stage == Slot::Stage::opening ? outcomes.open_cancelled(*slot)
-                                                    : inventory.effects->jobs.push(*slot);
+                slot->stage() == Slot::Stage::opening ? outcomes.open_cancelled(*slot)
+                                                      : inventory.effects->jobs.push(*slot);
             }
         };
         if (runner.is_home) state.lock.unconfine();
@@ -424,8 +433,8 @@ private:
     }
 
     void start_job(JobRunner& runner, Slot& slot) noexcept {
-        const CancelWhen when = slot.stage == Slot::Stage::opening ? CancelWhen::run_returns
-                                : slot.stage == Slot::Stage::checking
+        const CancelWhen when = slot.stage() == Slot::Stage::opening ? CancelWhen::run_returns
+                                : slot.stage() == Slot::Stage::checking
                                     ? CancelWhen::home_is_destroyed
                                     : CancelWhen::not_at_all;
         // A hook that can be cancelled has ended by then, and needs no other answer.
@@ -452,7 +461,7 @@ private:
     };
 
     void job_overdue(JobRunner& runner, Slot& slot) noexcept {
-        if (slot.stage == Slot::Stage::opening) {
+        if (slot.stage() == Slot::Stage::opening) {
             slot.fault = fault_of_open(nullptr, slot.limit);
             hooks_.tell_of_open(slot, false, slot.limit);
         }
@@ -468,14 +477,14 @@ private:
                 },
                 &runner);
         };
-        const DropReason failure = HookRunner::failure_of(slot.stage);
+        const DropReason failure = HookRunner::failure_of(slot.stage());
         if (end.exception) {
             slot.keep(std::exchange(end.exception, nullptr));
             end.value = {failure};
         }
-        if (slot.stage == Slot::Stage::closing) {
+        if (slot.stage() == Slot::Stage::closing) {
             then([&] { inventory.effects->to_destroy.push(slot); });
-        } else if (slot.stage != Slot::Stage::opening) {
+        } else if (slot.stage() != Slot::Stage::opening) {
             Verdict verdict = slot.is_overdue ? Verdict{failure}
                                               : end.value.value_or(Verdict{DropReason::stopped});
             // A check that is this slow to fail has most likely met a limit of its own.

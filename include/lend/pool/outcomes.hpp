@@ -19,7 +19,7 @@ public:
     void put_back(Slot& slot, DropReason verdict) noexcept {
         Group& group = *slot.group;
         inventory_.needs_plan(group);
-        if (slot.stage == Stage::lent || slot.stage == Stage::resetting)
+        if (slot.stage() == Stage::lent || slot.stage() == Stage::resetting)
             group.order.take_back(slot, now());
         note_blame(slot);
         if (verdict == DropReason::none) verdict = state_.reason_to_drop(slot, now());
@@ -81,7 +81,7 @@ public:
     /// but its callers are treated as if it had timed out. An open's `fault` says so.
     void hook_overdue(Slot& slot) noexcept {
         slot.is_overdue = true;
-        if (slot.stage == Stage::opening) {
+        if (slot.stage() == Stage::opening) {
             const bool fails_a_waiter = !slot.is_given_up();
             inventory_.set_purpose(slot, Purpose::abandoned);
             open_failed(slot, fails_a_waiter);
@@ -120,7 +120,7 @@ public:
         if (verdict.reason == DropReason::stopped && slot.generation < slot.group->generation)
             verdict.reason = DropReason::invalidated;  // which is what cancelled it
         inventory_.leave(slot);
-        if (slot.stage == Stage::resetting || !slot.only_reusable) slot.checked_at = now();
+        if (slot.stage() == Stage::resetting || !slot.only_reusable) slot.checked_at = now();
         if (verdict.reason == DropReason::none) slot.unsettled = false;
         put_back(slot, verdict.reason);
     }
@@ -168,7 +168,7 @@ public:
         if (slot == nullptr) return;
         slot->generation = Slot::lost;
         if (slot->uses == 0) slot->group->spare_limits.pause(now());
-        if (slot->stage == Stage::idle) inventory_.drop_idle(*slot, DropReason::lost);
+        if (slot->stage() == Stage::idle) inventory_.drop_idle(*slot, DropReason::lost);
     }
 
     void resize(std::ptrdiff_t maximum) noexcept {
@@ -195,7 +195,7 @@ public:
             inventory_.set_purpose(group.supply_checks.front(), Purpose::stalled);
         for (const Slot& slot : group.other_checks) cancel_job(slot);
         for (const Caller& caller : group.callers_in_hook) {
-            if (caller.hook_slot->stage == Stage::opening)
+            if (caller.hook_slot->stage() == Stage::opening)
                 inventory_.set_purpose(*caller.hook_slot, Purpose::abandoned);
         }
     }

@@ -28,7 +28,7 @@ public:
     /// begins, for the sake of a later try.
     [[nodiscard]] bool refresh(Group& group) noexcept {
         drop_unfit_idle(group);
-        if (!group.queue.can_take(group.lend_from)) return false;
+        if (!group.queue.can_take(group.limits.lend_from)) return false;
         Slot& slot = group.next_idle(options_);
         state_.schedule(group, slot);
         if (!inventory_.is_check_due(slot)) return true;
@@ -55,6 +55,15 @@ public:
         Slot* const slot = inventory_.add(group, purpose, loop_of_waiter(group, group.supply()));
         if (slot == nullptr) outcomes_.count_failure(group, false, true);
         return slot;
+    }
+
+    /// Between two changes: asserts that the fast path has kept the invariants, and that it may
+    /// still do no more than a plan made now would let it.
+    void audit() const noexcept {
+        for (const Group& group : inventory_.groups) {
+            assert_invariants(group);
+            assert(group.limits.are_within(limits_of(group, admission_.demand_of(group))));
+        }
     }
 
     std::optional<CallerInfo> stalled;  // the oldest lease of a stall that is yet to be reported
@@ -90,7 +99,7 @@ private:
                 state_.watch(group, end);
         }
         if (auto lease = stall_watch_.look_at(group)) stalled = std::move(lease);
-        open_fast_path(group, demand);
+        group.limits = limits_of(group, demand);
         assert_invariants(group);
         capacity_.planned(group);
     }
@@ -156,37 +165,35 @@ private:
         return caller != nullptr ? caller->loop() : nullptr;
     }
 
-    /// Says how far the fast path may go before another plan would decide anything.
-    void open_fast_path(Group& group, plan::Demand demand) const noexcept {
+    /// How far the fast path may go before another plan would decide anything.
+    [[nodiscard]] FastPathLimits limits_of(const Group& group, plan::Demand demand) const noexcept {
+        FastPathLimits limits;
         const bool is_steady = !state_.stopped && !state_.is_draining &&
                                !state_.is_above_maximum(group) && group.notified == 0 &&
                                !group.order.has_ranked_waiters() &&
                                group.breaker.failed_uses() == 0;
         const std::ptrdiff_t coming = group.supply_checks.size() + group.supply_opens.size();
         const bool only_hands_on = demand.waiting == 0 || demand.supply + group.promised == 0;
-        group.direct_generation = is_steady && only_hands_on &&
-                                          group.order.is_first_come_first_served() &&
-                                          group.allowance() >= 0
-                                      ? group.generation
-                                      : Group::none;
-        const bool can_only_queue = is_steady && demand.room == 0 && coming == 0 &&
-                                    !group.breaker.is_tripped(options_.fail_fast_after);
-        group.queue_limit = can_only_queue ? options_.max_waiters : 0;
-
-        const bool reserves = group.unreserved != unlimited;
-        group.lend_from =
-            1 +
-            (reserves ? excess(group.idle.size(), group.allowance() - group.ordinary_in_hook) : 0);
+        if (is_steady && only_hands_on && group.order.is_first_come_first_served() &&
+            group.allowance() >= 0)
+            limits.generation = group.generation;
+        if (is_steady && demand.room == 0 && coming == 0 &&
+            !group.breaker.is_tripped(options_.fail_fast_after))
+            limits.queue_length = options_.max_waiters;
+        if (group.unreserved != unlimited)
+            limits.lend_from +=
+                excess(group.idle.size(), group.allowance() - group.ordinary_in_hook);
 
         // What the plan would want if every idle resource were lent.
         demand.supply = coming;
         demand.spares = group.spares;
-        const bool would_refill = plan::opens(options_, demand, now()).spares > 0;
-        group.refill_below = would_refill ? options_.min_idle - coming - group.spares : 0;
+        if (plan::opens(options_, demand, now()).spares > 0)
+            limits.refill_below = options_.min_idle - coming - group.spares;
+        return limits;
     }
 
     [[nodiscard]] std::optional<CallerInfo> look_at(Slot& slot) noexcept {
-        if (slot.stage == Stage::lent && slot.leaking_use != slot.uses) {
+        if (slot.stage() == Stage::lent && slot.leaking_use != slot.uses) {
             const TimePoint due = after(slot.lent_at, options_.leak_after);
             if (due <= now()) {
                 slot.leaking_use = slot.uses;
@@ -194,7 +201,7 @@ private:
             }
             state_.watch(slot, due);
         }
-        if (slot.stage != Stage::idle) return std::nullopt;
+        if (slot.stage() != Stage::idle) return std::nullopt;
         if (const DropReason reason = state_.reason_to_drop(slot, now());
             reason != DropReason::none) {
             inventory_.drop_idle(slot, reason);

@@ -31,7 +31,7 @@ namespace lend::detail {
 inline void catch_up_on_bare_pool(Inventory& inventory) noexcept {
     State& state = inventory.state;
     for (Slot& slot : inventory.slots) {
-        if (slot.stage == Slot::Stage::checking) state.mark_unused(slot, slot.idle_since);
+        if (slot.stage() == Slot::Stage::checking) state.mark_unused(slot, slot.idle_since);
     }
     for (Group& group : inventory.groups) {
         for (std::ptrdiff_t left = group.idle.size(); left > 0; --left) {
@@ -68,13 +68,13 @@ inline void apply_options(Manager& pool, PoolOptions next) noexcept {
             inventory.drop_idle(group.idle.front(), DropReason::max_idle);
     }
     for (Slot& slot : inventory.slots) {
-        if (slot.stage == Slot::Stage::opening || slot.stage == Slot::Stage::closing) continue;
+        if (slot.stage() == Slot::Stage::opening || slot.stage() == Slot::Stage::closing) continue;
         if (has_new_lifetime) pool.outcomes.draw_lifetime(slot);
         inventory.unwatch(slot);
         slot.good_until = never;
-        if (slot.stage == Slot::Stage::lent)
+        if (slot.stage() == Slot::Stage::lent)
             state.watch(slot, after(slot.lent_at, options.leak_after));
-        if (slot.stage != Slot::Stage::idle) continue;
+        if (slot.stage() != Slot::Stage::idle) continue;
         const DropReason expiry = state.expiry(slot, now);
         expiry != DropReason::none ? inventory.drop_idle(slot, expiry)
                                    : state.schedule(*slot.group, slot);

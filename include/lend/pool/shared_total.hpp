@@ -122,9 +122,11 @@ private:
 
     void planned(Group& any) noexcept override {
         KeyGroup& group = keyed(any);
-        if (group.lacking > 0 || needs_a_close()) group.direct_generation = Group::none;
-        if (group.direct_generation != Group::none) group.all_young_until = {};
-        const bool may_have_idle = group.direct_generation != Group::none || !group.idle.empty();
+        if (group.lacking > 0 || needs_a_close())
+            group.limits.generation = FastPathLimits::no_generation;
+        if (group.limits.generation != FastPathLimits::no_generation) group.all_young_until = {};
+        const bool may_have_idle =
+            group.limits.generation != FastPathLimits::no_generation || !group.idle.empty();
         enlist(may_have_idle_, group, group.may_have_idle, group.slots > 0 && may_have_idle);
         watch_standing_queue(group);
         if (!group.needs_plan) forget_if_empty(group);
@@ -148,7 +150,7 @@ private:
             KeyGroup& group = may_have_idle_.front();
             if (Slot* const slot = spare_of(group)) return slot;
             // It has nothing to spare, so it must show each resource that comes back.
-            group.direct_generation = Group::none;
+            group.limits.generation = FastPathLimits::no_generation;
             enlist(may_have_idle_, group, group.may_have_idle, false);
         }
         return nullptr;

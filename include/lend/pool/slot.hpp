@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <exception>
 #include <lend/base/ordered_list.hpp>
 #include <lend/base/place.hpp>
@@ -53,9 +54,17 @@ struct Slot : Link<>, Link<InPool>, Sequenced, Watched {
     /// Has the resource call `f` when it is lost. False if it is lost already.
     virtual bool call_on_loss(Function<void()> f) noexcept = 0;
 
+    [[nodiscard]] Stage stage() const noexcept { return stage_; }
+
+    /// The one place where a slot changes its stage.
+    [[gnu::always_inline]] void enter(Stage next) noexcept {
+        assert(can_move(stage_, next));
+        stage_ = next;
+    }
+
     /// Keeps what a hook threw.
     void keep(std::exception_ptr exception) noexcept {
-        (stage == Stage::closing ? thrown_by_close : thrown) = std::move(exception);
+        (stage_ == Stage::closing ? thrown_by_close : thrown) = std::move(exception);
     }
 
     [[nodiscard]] bool is_delivered() const noexcept {
@@ -74,7 +83,7 @@ struct Slot : Link<>, Link<InPool>, Sequenced, Watched {
 
     /// A check does not interrupt a resource's time of being idle.
     [[nodiscard]] bool is_unused() const noexcept {
-        return stage == Stage::idle || stage == Stage::checking;
+        return stage_ == Stage::idle || stage_ == Stage::checking;
     }
 
     std::shared_ptr<State> state;  // so a lease outlives its pool's handles
@@ -87,7 +96,6 @@ struct Slot : Link<>, Link<InPool>, Sequenced, Watched {
     std::ptrdiff_t uses = 0;       // leases that have ended
     Duration waited{};             // by its lease
     std::uint64_t generation = 0;  // its group's, when its open began
-    Stage stage = Stage::opening;
     std::atomic<Delivery> delivery{Delivery::pending};  // set without the lock, as is the tag
     std::uint64_t given_tag = 0;
 
@@ -116,6 +124,17 @@ struct Slot : Link<>, Link<InPool>, Sequenced, Watched {
     bool is_closed = false;                       // its plain `close` has run
     std::atomic<const Loop*> worked_on{nullptr};  // while the work of a `with` runs there
     Slot* next_in_batch = nullptr;
+
+private:
+    [[nodiscard]] static constexpr bool can_move(Stage from, Stage to) noexcept {
+        if (from == Stage::closing) return false;
+        if (to == Stage::opening) return from == Stage::opening;
+        if (to == Stage::checking) return from == Stage::idle;
+        if (to == Stage::resetting) return from == Stage::lent;
+        return true;
+    }
+
+    Stage stage_ = Stage::opening;
 };
 
 /// Some awaitables of other libraries may outlive their task. If the slot is dropped while one that
@@ -177,15 +196,15 @@ struct SlotHooks {
     /// Whether the hook that a slot's stage calls for is awaitable.
     [[nodiscard]] bool awaits(const Slot& slot) const noexcept {
         using Stage = Slot::Stage;
-        if (slot.stage == Stage::checking) return check.awaitable && !slot.only_reusable;
-        if (slot.stage == Stage::opening) return static_cast<bool>(open.awaitable);
-        return static_cast<bool>((slot.stage == Stage::resetting ? reset : close).awaitable);
+        if (slot.stage() == Stage::checking) return check.awaitable && !slot.only_reusable;
+        if (slot.stage() == Stage::opening) return static_cast<bool>(open.awaitable);
+        return static_cast<bool>((slot.stage() == Stage::resetting ? reset : close).awaitable);
     }
 
     /// Whether that hook is an open or a check that nothing can cancel.
     [[nodiscard]] bool may_outlast_its_caller(const Slot& slot) const noexcept {
-        if (slot.stage == Slot::Stage::checking) return check.blocks && !slot.only_reusable;
-        return slot.stage == Slot::Stage::opening && open.blocks;
+        if (slot.stage() == Slot::Stage::checking) return check.blocks && !slot.only_reusable;
+        return slot.stage() == Slot::Stage::opening && open.blocks;
     }
 
     SlotHook open;

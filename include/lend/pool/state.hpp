@@ -102,7 +102,7 @@ public:
         unlend<Bare>(slot, now);
 
         if (!Bare && resets_ && (verdict = reason_to_drop(slot, now)) == DropReason::none) {
-            slot.stage = Slot::Stage::resetting;
+            slot.enter(Slot::Stage::resetting);
             ++resetting;
             if (hooks.reset.awaitable || on_shared_thread()) {
                 return slow.reset_at_home(std::move(locked), slot);
@@ -120,7 +120,7 @@ public:
         std::atomic_signal_fence(std::memory_order_seq_cst);
         const Group& group = *slot.group;
         const bool is_good =
-            verdict == DropReason::none && slot.generation == group.direct_generation;
+            verdict == DropReason::none && slot.generation == group.limits.generation;
         if (!is_good || (!Bare && (expiry(slot, now) != DropReason::none ||
                                    has_enough_idle(group, group.queue.has_waiters())))) {
             return slow.take_back(std::move(locked), slot, verdict);
@@ -171,7 +171,7 @@ public:
     template <bool Bare>
     [[nodiscard, gnu::always_inline]] Slot* try_lend(Group& group, const Place& place,
                                                      TimePoint now) noexcept {
-        if (!group.queue.can_take(Bare ? 1 : group.lend_from)) return nullptr;
+        if (!group.queue.can_take(Bare ? 1 : group.limits.lend_from)) return nullptr;
         Slot& slot = Bare ? group.idle.back() : group.next_idle(options);
         if (!Bare && now >= slot.good_until) return nullptr;
         Bare ? void(group.idle.pop_back()) : group.idle.remove(slot);
@@ -207,8 +207,8 @@ public:
     /// Its permit has been released already.
     template <bool Bare = false>
     [[gnu::always_inline]] void make_idle(Group& group, Slot& slot, TimePoint now) noexcept {
-        const bool was_unused = slot.stage == Slot::Stage::checking;
-        slot.stage = Slot::Stage::idle;
+        const bool was_unused = slot.stage() == Slot::Stage::checking;
+        slot.enter(Slot::Stage::idle);
         ++idle;
         if (Bare || is_bare) return group.idle.push_back(slot);
         if (!was_unused && group.unused() <= options.min_idle) group.surplus_since = now;
@@ -335,7 +335,7 @@ private:
     [[gnu::always_inline]] void lend(Group& group, Slot& slot, const Place& place, TimePoint now,
                                      Duration waited) noexcept {
         group.leases.push_back(slot);
-        slot.stage = Slot::Stage::lent;
+        slot.enter(Slot::Stage::lent);
         // Apart: one wide load of two fresh, narrow stores stalls the processor.
         slot.place.file = place.file;
         slot.place.line = place.line;

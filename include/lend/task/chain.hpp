@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <concepts>
 #include <coroutine>
 #include <lend/base/list.hpp>
@@ -134,6 +135,7 @@ public:
 
     /// Any thread. Begins the chain in its turn.
     void start_on(Loop& loop) noexcept {
+        assert(wait_ == nullptr && !has_frames());
         bind(loop);
         plan_ = Plan::begin;
         wake();
@@ -159,22 +161,27 @@ public:
     [[gnu::always_inline]] void wake() noexcept { loop_->post(*this); }
 
     Step suspend(Wait& wait) noexcept {
+        assert(is_on_its_loop() && wait_ == nullptr);
         wait_ = &wait;
         return Step::wait;
     }
 
     /// Undoes `suspend` for a wait that ended before anything woke the chain.
-    void stay_awake() noexcept { wait_ = nullptr; }
+    void stay_awake() noexcept {
+        assert(wait_ != nullptr);
+        wait_ = nullptr;
+    }
 
     /// On its own loop: wakes it from a wait that has nothing left to do, and whose result can be
     /// taken back.
     [[gnu::always_inline]] void proceed_soon() noexcept {
-        wait_ = nullptr;
+        stay_awake();
         static_cast<void>(yield(true));
     }
 
     /// Goes to the back of the ready queue. A `revocable` step is unwound if cancelled meanwhile.
     Step yield(bool revocable) noexcept {
+        assert(wait_ == nullptr);
         plan_ = revocable ? Plan::proceed_unless_cancelled : Plan::proceed;
         loop_->post_here(*this);
         return Step::wait;
@@ -193,6 +200,7 @@ public:
         if (step <= Step::enter && spent) [[unlikely]] {
             step = yield(step == Step::enter || is_revocable<Operation>);
         }
+        assert(step == Step::wait || wait_ == nullptr);
         if (step == Step::proceed) return true;
         next_ = step;
         return false;
@@ -212,6 +220,7 @@ public:
     }
 
     void pop() noexcept {
+        assert(has_frames());
         top_ = top_->caller;
         next_ = Step::proceed;
     }
@@ -222,6 +231,7 @@ public:
     }
 
     [[gnu::always_inline]] void run() noexcept final {
+        assert(is_on_its_loop());
         budget_ = allowance_;
         Step step = Step::proceed;
         if (wait_ != nullptr) {
@@ -281,6 +291,7 @@ private:
         if (step != Step::wait) go_on_without_task(step);
     }
 
+    [[nodiscard]] bool is_on_its_loop() const noexcept { return this_threads_loop() == loop_; }
     [[nodiscard]] bool has_frames() const noexcept { return top_->caller != nullptr; }
 
     /// A routine is on top, or nothing is left to resume.
@@ -298,6 +309,7 @@ private:
     }
 
     void end(Step step) noexcept {
+        assert(wait_ == nullptr && (step == Step::unwind || !has_frames()));
         if (has_frames() && !may_unwind()) {
             plan_ = Plan::proceed_unless_cancelled;
             return;

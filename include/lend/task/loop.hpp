@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -96,7 +97,10 @@ public:
         }
     }
 
-    void post_here(Work& work) noexcept { ready_.push(work); }
+    void post_here(Work& work) noexcept {
+        assert(this_threads_loop() == this);
+        ready_.push(work);
+    }
 
     /// Any thread. False once the loop is being destroyed.
     [[nodiscard]] bool try_post(Work& work) noexcept {
@@ -125,6 +129,7 @@ public:
     [[nodiscard]] bool admit(Resident& resident, bool by_choice = false) noexcept {
         const Guard guard(lock_);
         if (closed_ || (by_choice && (ending_ || between_runs_ || is_guest))) return false;
+        assert(resident.list_ == nullptr);
         move(resident, &residents_);
         root_tasks_ += resident.is_task() ? 1 : 0;
         return true;
@@ -134,6 +139,7 @@ public:
         const Guard guard(lock_);
         move(resident, nullptr);
         root_tasks_ -= resident.is_task() ? 1 : 0;
+        assert(root_tasks_ >= 0);
     }
 
     /// Whether it has asked its residents to leave, and will not ask a newcomer.
@@ -262,6 +268,7 @@ protected:
     /// `Likely` is the type of the work that `is_chain`.
     template <std::derived_from<Work> Likely = Work>
     [[gnu::always_inline]] int run_ready() noexcept {
+        assert(this_threads_loop() == this && driver_.is_held_here());
         int count = 0;
         for (fill_turn(); Work* const work = turn_.pop(); ++count)
             work->is_chain ? static_cast<Likely*>(work)->run() : work->run();
@@ -309,6 +316,7 @@ protected:
 
     [[nodiscard]] bool finish_ending(bool last) noexcept {
         const Guard guard(lock_);
+        assert(ending_);
         ending_ = !leaving_.empty() || (last && has_ready());
         return !ending_;
     }

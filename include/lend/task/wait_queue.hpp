@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cassert>
 #include <lend/base/list.hpp>
 #include <lend/base/lock.hpp>
 #include <lend/task/waiter.hpp>
@@ -24,6 +25,7 @@ public:
 
     /// The last touch: a waiter that is awake may be gone right after.
     void grant(Waiter& waiter) noexcept {
+        assert(!waiter.done_);  // a wait has one outcome
         notify(waiter);
         waiter.done_.store(true, std::memory_order_release);
         switch_point();

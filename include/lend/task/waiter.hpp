@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cassert>
 #include <concepts>
 #include <cstdint>
 #include <lend/base/errc.hpp>
@@ -55,11 +56,15 @@ public:
     }
 
     /// Under the owner's lock. From here on an outcome must wake the waiter.
-    void fall_asleep() noexcept { awake_ = false; }
+    void fall_asleep() noexcept {
+        assert(awake_ && !done_);
+        awake_ = false;
+    }
 
     /// Grants a waiter who is asleep, and wakes it once `held` is released: `Wakes` for just one.
     /// The grant must not be one that `stands`.
     [[gnu::always_inline]] void grant_and_unlock(Locked held) noexcept {
+        assert(!awake_ && !done_ && !stands());
         awake_ = true;
         done_.store(true, std::memory_order_release);
         if (chain_ == nullptr || &chain_->loop() != current_loop()) {
