@@ -95,7 +95,7 @@ function(lend_add_cases target layer name)
     # Catch2 2 exits with 0 when a name selects nothing. Catch2 3.7 passes on only one argument.
     catch_discover_tests(${target} TEST_SPEC --filenames-as-tags=${any_tag} TEST_PREFIX "${layer}/"
         PROPERTIES TIMEOUT ${LEND_TEST_TIMEOUT} FAIL_REGULAR_EXPRESSION "No test cases matched"
-        SKIP_REGULAR_EXPRESSION "No ring to test|No fork to test")
+        SKIP_REGULAR_EXPRESSION "No (ring|fork|IPv6) to test")
     lend_add_modes(${target} ${name} ${tags})
 endfunction()
 
@@ -212,7 +212,7 @@ endif()
 function(lend_add_script_test name script)
     add_test(NAME "project/${name}" COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/${script}" ${ARGN})
     set_tests_properties("project/${name}" PROPERTIES
-        TIMEOUT 600 ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};LEND_TEST_QUICK_BUILD=1")
+        TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};LEND_TEST_QUICK_BUILD=1")
 endfunction()
 
 if(LEND_TEST_COMPILER)

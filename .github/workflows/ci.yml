@@ -22,7 +22,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        checks: [format shell headers tidy, schedules fuzz instructions cost, asan, tsan portable, clang19, project, gcc12]
+        checks: [format shell planted headers tidy, schedules fuzz instructions cost, asan, tsan portable, clang19, project, gcc12]
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run ${{ matrix.checks }}

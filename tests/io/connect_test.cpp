@@ -47,21 +47,23 @@ private:
     Socket socket_ = Socket::adopt(::socket(AF_UNIX, SOCK_STREAM, 0));
 };
 
-TEST_CASE("connect reaches a listener by IPv4 address, IPv6 address or name") {
-    const auto host = GENERATE(as<std::string>(), "127.0.0.1", "::1", "localhost");
-    const bool ipv6 = host == "::1";
-    if (ipv6 && !has_ipv6_loopback()) {
-        WARN("this machine has no ::1");
-        return;
-    }
-    CAPTURE(host);
+void connect_and_greet(const std::string& address, const std::string& host) {
     run_for_real([&]() -> Task<> {
-        auto listener = listen(ipv6 ? "::1" : "127.0.0.1", 0).value();
+        auto listener = listen(address, 0).value();
         auto [server, client] = co_await all(listener.accept(), connect(host, listener.port()));
         (co_await client.value().write_all("hello\n")).value();
         const auto line = co_await server.value().read_line();
         CHECK(line.value() == "hello");
     });
+}
+
+TEST_CASE("connect reaches a listener by IPv4 address or name") {
+    connect_and_greet("127.0.0.1", GENERATE(as<std::string>(), "127.0.0.1", "localhost"));
+}
+
+TEST_CASE("connect reaches a listener by IPv6 address") {
+    if (has_ipv6_loopback()) return connect_and_greet("::1", "::1");
+    WARN("No IPv6 to test");
 }
 
 TEST_CASE("both ends of a connection have no Nagle delay and close on exec") {

@@ -91,7 +91,7 @@ TEST_CASE("the address families take turns and a refusal is the error") {
         run(connect("--ffff-127.0.0.1+--ffff-127.0.0.1+127.0.0.1+127.0.0.1.test", port.port()));
     CHECK(outcome(socket) == std::errc::connection_refused);
     if (tried_families.size() == 2) {
-        WARN("this machine has no IPv6");
+        WARN("No IPv6 to test");
         return;
     }
     CHECK(tried_families == std::vector<int>{AF_INET6, AF_INET, AF_INET6, AF_INET});

@@ -77,7 +77,7 @@ TEST_CASE("an IPv6-only listener takes no IPv4 address") {
     CHECK(outcome(listen_with("127.0.0.1", 0, {.ipv6_only = true})) == success);
     const auto both = listen_with("::ffff:127.0.0.1", 0, {.ipv6_only = false});
     if (outcome(both) == std::errc::address_family_not_supported) {
-        WARN("this machine has no IPv6");
+        WARN("No IPv6 to test");
         return;
     }
     CHECK(outcome(run(connect("127.0.0.1", both.value().port()))) == success);

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # bug NAME HEADER RIGHT WRONG: RIGHT is text that occurs exactly once in include/lend/HEADER.
 
-bug 'a pool forgets to wake a caller for its first_unranked hook' pool/admission.hpp \
+bug 'a pool forgets to wake a caller for its plain hook' pool/admission.hpp \
     'inventory_.effects->wakes.notify(caller);' ''
 bug 'a slot is leaked when its caller is unwound after the grant' pool/acquire.hpp \
     'slot.state->end_lease(slot, DropReason::none);' ''
 bug 'try_acquire jumps the queue of a pool' pool/state.hpp \
-    '!group.queue.can_take(Bare ? 1 : group.lend_from)' 'group.idle.size() < group.lend_from'
+    '!group.queue.can_take(Bare ? 1 : group.limits.lend_from)' 'group.idle.size() < group.limits.lend_from'
 bug 'a give-back goes to the youngest caller' pool/state.hpp \
     'group.queue.release_to_oldest();' 'group.queue.waiting() < 2 ? group.queue.release_to_oldest()
         : [&] { auto* c = group.queue.at(1); group.queue.remove(*c); return c; }();'
@@ -21,7 +21,7 @@ bug 'a growing resize wakes nobody' pool/outcomes.hpp \
     'capacity_.resized(maximum - std::exchange(state_.maximum, maximum));' \
     'return capacity_.resized(maximum - std::exchange(state_.maximum, maximum));'
 bug 'the fast path takes back an invalidated resource' pool/state.hpp \
-    'slot.generation == group.direct_generation' 'group.generation == group.direct_generation'
+    'slot.generation == group.limits.generation' 'group.generation == group.limits.generation'
 bug 'room reserved for a key is never released' pool/shared_total.hpp \
     'room_.release(std::exchange(group.promised, kept) - kept);' 'group.promised = kept;'
 bug 'a failed open answers the youngest caller' pool/admission.hpp \
@@ -50,7 +50,7 @@ bug 'new options do not reach the idle resources' pool/reconfigure.hpp \
     'if (has_new_lifetime) pool.outcomes.draw_lifetime(slot);' ''
 bug 'a key waits for ever beside a resource that has reached min_lifetime' pool/shared_total.hpp \
     'state_.watch(group, group.all_young_until);' ''
-bug 'the fast path lends the reserve' pool/state.hpp 'Bare ? 1 : group.lend_from' '1'
+bug 'the fast path lends the reserve' pool/state.hpp 'Bare ? 1 : group.limits.lend_from' '1'
 bug 'a lower priority goes first' pool/order.hpp \
     '{-std::int64_t{caller.priority()},' '{std::int64_t{caller.priority()},'
 bug 'what a tenant holds does not count' pool/order.hpp 'tenant.held, tenant.used' '0, tenant.used'

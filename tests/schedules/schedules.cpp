@@ -326,6 +326,7 @@ lend::detail::Loop* lend::detail::background_loop<void>() {
 }
 
 // Waiters live on stacks, and every failure must reach the death callback.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the sanitizer looks for this name
 extern "C" const char* __asan_default_options() {
     return "detect_stack_use_after_return=1:handle_abort=1:quarantine_size_mb=4:"
            "malloc_context_size=8";
