@@ -2,7 +2,7 @@
 
 #include <lend/base/macros_off.hpp>
 
-#include <lend/pool/balancer.hpp>
+#include <lend/balancer/balancer.hpp>
 #include <lend/pool/blocking.hpp>
 #include <lend/pool/keyed_pool.hpp>
 #include <lend/pool/pool.hpp>

@@ -3,8 +3,8 @@
 #include <lend/base/macros_off.hpp>
 
 #include <lend/base.hpp>
-#include <lend/scheduler/background.hpp>
-#include <lend/scheduler/posted_loop.hpp>  // where another library's coroutine waits
+#include <lend/scheduler/home/background.hpp>
+#include <lend/scheduler/home/posted_loop.hpp>  // where another library's coroutine waits
 #include <lend/task/all.hpp>
 #include <lend/task/executor.hpp>
 #include <lend/task/on.hpp>

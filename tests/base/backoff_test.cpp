@@ -1,4 +1,4 @@
-#include <lend/base/backoff.hpp>
+#include <lend/base/support/backoff.hpp>
 
 #include "support/catch.hpp"
 

@@ -1,4 +1,4 @@
-#include <lend/base/index_set.hpp>
+#include <lend/base/containers/index_set.hpp>
 
 #include <random>
 #include <set>

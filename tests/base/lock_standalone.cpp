@@ -1,4 +1,4 @@
-#include <lend/base/lock.hpp>
+#include <lend/base/platform/lock.hpp>
 
 #include <array>
 #include <atomic>

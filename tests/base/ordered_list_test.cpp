@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <lend/base/ordered_list.hpp>
+#include <lend/base/containers/ordered_list.hpp>
 #include <random>
 #include <vector>
 

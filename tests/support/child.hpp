@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lend/base/platform.hpp>
+#include <lend/base/platform/platform.hpp>
 
 #if !LEND_PORTABLE
 #include <sys/prctl.h>

@@ -1,4 +1,4 @@
-#include <lend/sync/permit_queue.hpp>
+#include <lend/sync/core/permit_queue.hpp>
 
 #include "support/catch.hpp"
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <exception>
-#include <lend/asio/bridged_wait.hpp>
-#include <lend/asio/executor_cast.hpp>
-#include <lend/asio/queue_wait.hpp>
+#include <lend/asio/context/executor_cast.hpp>
+#include <lend/asio/waits/bridged_wait.hpp>
+#include <lend/asio/waits/queue_wait.hpp>
 #include <type_traits>
 #include <utility>
 

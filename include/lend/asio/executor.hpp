@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lend/asio/loop.hpp>
+#include <lend/asio/context/loop.hpp>
 
 namespace lend::inline LEND_DETAIL_ASIO {
 

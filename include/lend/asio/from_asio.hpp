@@ -1,10 +1,10 @@
 #pragma once
 
 #include <exception>
+#include <lend/asio/context/executor_cast.hpp>
+#include <lend/asio/context/pending.hpp>
 #include <lend/asio/executor.hpp>
-#include <lend/asio/executor_cast.hpp>
-#include <lend/asio/pending.hpp>
-#include <lend/base/lock.hpp>
+#include <lend/base/platform/lock.hpp>
 #include <lend/task/task.hpp>
 #include <memory>
 #include <optional>

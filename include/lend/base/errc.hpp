@@ -2,7 +2,7 @@
 
 #include <cerrno>
 #include <lend/base/config.hpp>
-#include <lend/base/process_wide.hpp>
+#include <lend/base/program/process_wide.hpp>
 #include <string>
 #include <system_error>
 #include <type_traits>

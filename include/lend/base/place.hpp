@@ -1,7 +1,7 @@
 #pragma once
 
 #include <concepts>
-#include <lend/base/text.hpp>
+#include <lend/base/support/text.hpp>
 #include <string>
 
 namespace lend {

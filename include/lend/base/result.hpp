@@ -3,7 +3,7 @@
 #include <concepts>
 #include <functional>
 #include <lend/base/errc.hpp>
-#include <lend/base/result_traits.hpp>
+#include <lend/base/support/result_traits.hpp>
 #include <memory>
 #include <system_error>
 #include <type_traits>

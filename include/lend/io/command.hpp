@@ -3,8 +3,8 @@
 #include <chrono>
 #include <cstddef>
 #include <lend/base/duration.hpp>
-#include <lend/base/validate.hpp>
-#include <lend/io/environment.hpp>
+#include <lend/base/support/validate.hpp>
+#include <lend/io/child/environment.hpp>
 #include <string>
 #include <vector>
 

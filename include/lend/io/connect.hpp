@@ -8,12 +8,12 @@
 #include <chrono>
 #include <cstddef>
 #include <cstring>
-#include <lend/io/address.hpp>
-#include <lend/io/lookup.hpp>
+#include <lend/io/network/address.hpp>
+#include <lend/io/network/lookup.hpp>
+#include <lend/io/network/staggered.hpp>
 #include <lend/io/readiness.hpp>
 #include <lend/io/socket.hpp>
 #include <lend/io/socket_options.hpp>
-#include <lend/io/staggered.hpp>
 #include <lend/task/sleep.hpp>
 #include <string>
 #include <string_view>

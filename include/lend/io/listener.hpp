@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <lend/base/descriptor.hpp>
-#include <lend/io/address.hpp>
+#include <lend/base/platform/descriptor.hpp>
+#include <lend/io/network/address.hpp>
 #include <lend/io/readiness.hpp>
 #include <lend/io/socket.hpp>
 #include <lend/io/socket_options.hpp>

@@ -2,11 +2,11 @@
 
 #include <sys/types.h>
 
-#include <lend/io/call.hpp>
+#include <lend/io/child/pipes.hpp>
+#include <lend/io/child/process_error.hpp>
 #include <lend/io/command.hpp>
-#include <lend/io/pipes.hpp>
-#include <lend/io/process_error.hpp>
-#include <lend/io/stream.hpp>
+#include <lend/io/stream/call.hpp>
+#include <lend/io/stream/stream.hpp>
 #include <memory>
 #include <stdexcept>
 #include <string>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lend/io/operation.hpp>
+#include <lend/io/stream/operation.hpp>
 
 namespace lend {
 

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 
-#include <lend/base/descriptor.hpp>
+#include <lend/base/platform/descriptor.hpp>
 #include <lend/io/socket_options.hpp>
-#include <lend/io/socket_transport.hpp>
-#include <lend/io/stream.hpp>
+#include <lend/io/stream/socket_transport.hpp>
+#include <lend/io/stream/stream.hpp>
 #include <memory>
 #include <system_error>
 #include <utility>

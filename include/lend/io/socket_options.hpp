@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <lend/base/duration.hpp>
 #include <lend/base/result.hpp>
-#include <lend/base/validate.hpp>
+#include <lend/base/support/validate.hpp>
 #include <optional>
 
 namespace lend {

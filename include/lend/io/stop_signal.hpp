@@ -8,11 +8,11 @@
 #include <cerrno>
 #include <csignal>
 #include <cstddef>
-#include <lend/base/lock.hpp>
-#include <lend/base/on_exit.hpp>
-#include <lend/base/process_wide.hpp>
-#include <lend/scheduler/thread.hpp>
-#include <lend/task/signal.hpp>
+#include <lend/base/platform/lock.hpp>
+#include <lend/base/program/process_wide.hpp>
+#include <lend/base/support/on_exit.hpp>
+#include <lend/scheduler/threads/thread.hpp>
+#include <lend/task/queue/signal.hpp>
 #include <lend/task/task.hpp>
 #include <memory>
 #include <thread>

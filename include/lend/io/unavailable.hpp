@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lend/base/config.hpp>
-#include <lend/base/platform.hpp>
+#include <lend/base/platform/platform.hpp>
 
 // What a portable build has in place of sockets and processes: using one says why it cannot.
 

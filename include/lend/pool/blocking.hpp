@@ -1,8 +1,8 @@
 #pragma once
 
 #include <functional>
-#include <lend/base/function.hpp>
-#include <lend/scheduler/helper_threads.hpp>
+#include <lend/base/support/function.hpp>
+#include <lend/scheduler/threads/helper_threads.hpp>
 #include <lend/sync/permits.hpp>
 #include <lend/task/task.hpp>
 #include <memory>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <lend/base/errc.hpp>
-#include <lend/pool/fault.hpp>
-#include <lend/task/effect.hpp>
+#include <lend/pool/core/fault.hpp>
+#include <lend/task/chain/effect.hpp>
 #include <ostream>
 #include <string>
 #include <system_error>

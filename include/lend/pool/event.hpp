@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <lend/base/duration.hpp>
 #include <lend/base/errc.hpp>
-#include <lend/base/function.hpp>
+#include <lend/base/support/function.hpp>
 #include <string_view>
 
 namespace lend {

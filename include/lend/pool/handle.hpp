@@ -1,10 +1,10 @@
 #pragma once
 
 #include <concepts>
-#include <lend/pool/reconfigure.hpp>
-#include <lend/pool/snapshot.hpp>
-#include <lend/pool/watch.hpp>
-#include <lend/task/queued.hpp>
+#include <lend/pool/core/watch.hpp>
+#include <lend/pool/manager/reconfigure.hpp>
+#include <lend/pool/manager/snapshot.hpp>
+#include <lend/task/queue/queued.hpp>
 
 namespace lend {
 

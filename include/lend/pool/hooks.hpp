@@ -2,8 +2,8 @@
 
 #include <concepts>
 #include <functional>
-#include <lend/pool/slot.hpp>
-#include <lend/pool/use.hpp>
+#include <lend/pool/core/slot.hpp>
+#include <lend/pool/work/use.hpp>
 #include <new>
 #include <type_traits>
 

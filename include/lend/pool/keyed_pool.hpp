@@ -1,11 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <lend/pool/acquire.hpp>
+#include <lend/pool/core/acquire.hpp>
 #include <lend/pool/handle.hpp>
-#include <lend/pool/keyed_acquire.hpp>
-#include <lend/pool/keys.hpp>
-#include <lend/pool/with.hpp>
+#include <lend/pool/keyed/keyed_acquire.hpp>
+#include <lend/pool/keyed/keys.hpp>
+#include <lend/pool/work/with.hpp>
 #include <memory>
 #include <optional>
 #include <system_error>

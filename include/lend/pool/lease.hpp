@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lend/base/config.hpp>
-#include <lend/pool/state.hpp>
+#include <lend/pool/core/state.hpp>
 #include <utility>
 
 namespace lend {

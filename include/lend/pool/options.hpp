@@ -4,9 +4,9 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <lend/base/backoff.hpp>
 #include <lend/base/duration.hpp>
-#include <lend/base/validate.hpp>
+#include <lend/base/support/backoff.hpp>
+#include <lend/base/support/validate.hpp>
 #include <lend/pool/event.hpp>
 #include <lend/task/executor.hpp>
 #include <string>

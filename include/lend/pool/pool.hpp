@@ -1,9 +1,9 @@
 #pragma once
 
-#include <lend/pool/acquire.hpp>
+#include <lend/pool/core/acquire.hpp>
 #include <lend/pool/handle.hpp>
 #include <lend/pool/hooks.hpp>
-#include <lend/pool/with.hpp>
+#include <lend/pool/work/with.hpp>
 #include <optional>
 #include <system_error>
 

@@ -2,12 +2,12 @@
 
 #include <concepts>
 #include <cstddef>
-#include <lend/base/validate.hpp>
-#include <lend/pool/use.hpp>
-#include <lend/postgres/connect.hpp>
-#include <lend/postgres/shared_session.hpp>
+#include <lend/base/support/validate.hpp>
+#include <lend/pool/work/use.hpp>
+#include <lend/postgres/connecting/connect.hpp>
+#include <lend/postgres/session/shared_session.hpp>
+#include <lend/postgres/session/transaction.hpp>
 #include <lend/postgres/statement.hpp>
-#include <lend/postgres/transaction.hpp>
 #include <memory>
 #include <string>
 #include <string_view>

@@ -2,7 +2,7 @@
 
 #include <lend/base/result.hpp>
 #include <lend/pool/error.hpp>
-#include <lend/postgres/libpq.hpp>
+#include <lend/postgres/libpq/libpq.hpp>
 #include <memory>
 #include <ostream>
 #include <string>

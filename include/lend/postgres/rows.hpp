@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstring>
-#include <lend/postgres/parameters.hpp>
+#include <lend/postgres/session/parameters.hpp>
 #include <new>
 #include <optional>
 #include <string>

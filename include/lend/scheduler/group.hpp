@@ -3,8 +3,8 @@
 #include <chrono>
 #include <concepts>
 #include <cstddef>
-#include <lend/base/forks.hpp>
-#include <lend/scheduler/scheduler_thread.hpp>
+#include <lend/base/program/forks.hpp>
+#include <lend/scheduler/threads/scheduler_thread.hpp>
 #include <memory>
 #include <stdexcept>
 #include <vector>

@@ -2,12 +2,12 @@
 
 #include <chrono>
 #include <exception>
-#include <lend/scheduler/alarm.hpp>
-#include <lend/scheduler/callback_wait.hpp>
+#include <lend/scheduler/home/alarm.hpp>
+#include <lend/scheduler/home/callback_wait.hpp>
 #include <lend/scheduler/ticket.hpp>
-#include <lend/task/bridge.hpp>
-#include <lend/task/hosted_loop.hpp>
-#include <lend/task/hosts.hpp>
+#include <lend/task/foreign/bridge.hpp>
+#include <lend/task/loop/hosted_loop.hpp>
+#include <lend/task/loop/hosts.hpp>
 #include <memory>
 #include <optional>
 #include <stdexcept>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lend/scheduler/scheduler.hpp>
-#include <lend/task/main.hpp>
+#include <lend/task/chain/main.hpp>
 #include <memory>
 #include <utility>
 

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <chrono>
-#include <lend/base/clock.hpp>
-#include <lend/scheduler/thread.hpp>
+#include <lend/base/platform/clock.hpp>
+#include <lend/scheduler/threads/thread.hpp>
+#include <lend/task/chain/main.hpp>
 #include <lend/task/executor.hpp>
-#include <lend/task/main.hpp>
 #include <lend/task/task.hpp>
 #include <stdexcept>
 #include <string>
@@ -13,9 +13,9 @@
 #include <utility>
 
 #if LEND_PORTABLE
-#include <lend/scheduler/portable_backend.hpp>
+#include <lend/scheduler/backend/portable_backend.hpp>
 #else
-#include <lend/scheduler/backend.hpp>
+#include <lend/scheduler/backend/backend.hpp>
 #endif
 
 namespace lend {

@@ -2,8 +2,8 @@
 
 #include <chrono>
 #include <lend/base/result.hpp>
-#include <lend/scheduler/thread_jobs.hpp>
-#include <lend/scheduler/thread_pool_state.hpp>
+#include <lend/scheduler/threads/thread_jobs.hpp>
+#include <lend/scheduler/threads/thread_pool_state.hpp>
 #include <lend/task/task.hpp>
 #include <memory>
 #include <stdexcept>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lend/scheduler/callback_wait.hpp>
+#include <lend/scheduler/home/callback_wait.hpp>
 #include <memory>
 #include <utility>
 

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
-#include <lend/base/random.hpp>
+#include <lend/base/support/random.hpp>
 #include <stdexcept>
 #include <string>
 #include <string_view>

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
-#include <lend/base/validate.hpp>
+#include <lend/base/support/validate.hpp>
 #include <lend/simulator/chooser.hpp>
 #include <lend/simulator/simulator.hpp>
 #include <stdexcept>

@@ -6,13 +6,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <lend/base/function.hpp>
-#include <lend/base/parker.hpp>
-#include <lend/base/validate.hpp>
+#include <lend/base/platform/parker.hpp>
+#include <lend/base/support/function.hpp>
+#include <lend/base/support/validate.hpp>
 #include <lend/scheduler.hpp>
 #include <lend/simulator/chooser.hpp>
 #include <lend/task.hpp>
-#include <lend/task/main.hpp>
+#include <lend/task/chain/main.hpp>
 #include <stdexcept>
 #include <string>
 #include <utility>

@@ -3,10 +3,10 @@
 #include <concepts>
 #include <cstddef>
 #include <lend/base/result.hpp>
-#include <lend/base/validate.hpp>
-#include <lend/sync/channel_state.hpp>
-#include <lend/task/fragile.hpp>
-#include <lend/task/queued.hpp>
+#include <lend/base/support/validate.hpp>
+#include <lend/sync/core/channel_state.hpp>
+#include <lend/task/chain/fragile.hpp>
+#include <lend/task/queue/queued.hpp>
 #include <memory>
 #include <optional>
 #include <type_traits>

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <lend/base/result.hpp>
-#include <lend/sync/permit_state.hpp>
-#include <lend/task/queued.hpp>
+#include <lend/sync/core/permit_state.hpp>
+#include <lend/task/queue/queued.hpp>
 #include <memory>
 #include <utility>
 

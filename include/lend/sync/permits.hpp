@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <lend/base/lock.hpp>
+#include <lend/base/platform/lock.hpp>
 #include <lend/sync/permit.hpp>
-#include <lend/task/queued.hpp>
+#include <lend/task/queue/queued.hpp>
 #include <memory>
 #include <optional>
 #include <stdexcept>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lend/task/combinators.hpp>
+#include <lend/task/chain/combinators.hpp>
 #include <lend/task/task.hpp>
 #include <utility>
 #include <vector>

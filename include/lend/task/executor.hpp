@@ -2,9 +2,9 @@
 
 #include <chrono>
 #include <concepts>
-#include <lend/base/function.hpp>
 #include <lend/base/result.hpp>
-#include <lend/task/loop.hpp>
+#include <lend/base/support/function.hpp>
+#include <lend/task/loop/loop.hpp>
 #include <memory>
 #include <utility>
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <chrono>
-#include <lend/base/function.hpp>
-#include <lend/task/asio_operation.hpp>
-#include <lend/task/deadline.hpp>
-#include <lend/task/foreign_awaiter.hpp>
-#include <lend/task/limit.hpp>
-#include <lend/task/stop_token.hpp>
+#include <lend/base/support/function.hpp>
+#include <lend/task/chain/deadline.hpp>
+#include <lend/task/chain/limit.hpp>
+#include <lend/task/chain/stop_token.hpp>
+#include <lend/task/foreign/asio_operation.hpp>
+#include <lend/task/foreign/foreign_awaiter.hpp>
 #include <stdexcept>
 #include <stop_token>
 #include <type_traits>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <lend/base/lock.hpp>
-#include <lend/task/branch.hpp>
+#include <lend/base/platform/lock.hpp>
+#include <lend/task/chain/branch.hpp>
 #include <lend/task/executor.hpp>
 #include <lend/task/task.hpp>
 #include <memory>

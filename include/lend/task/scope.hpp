@@ -2,9 +2,9 @@
 
 #include <concepts>
 #include <exception>
-#include <lend/base/function.hpp>
-#include <lend/task/branch.hpp>
-#include <lend/task/scope_state.hpp>
+#include <lend/base/support/function.hpp>
+#include <lend/task/chain/branch.hpp>
+#include <lend/task/chain/scope_state.hpp>
 #include <lend/task/task.hpp>
 #include <type_traits>
 #include <utility>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lend/task/limit.hpp>
+#include <lend/task/chain/limit.hpp>
 #include <lend/task/task.hpp>
 #include <utility>
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <coroutine>
-#include <lend/task/foreign.hpp>
-#include <lend/task/fragile.hpp>
+#include <lend/task/chain/fragile.hpp>
+#include <lend/task/chain/promise.hpp>
+#include <lend/task/foreign/foreign.hpp>
 #include <lend/task/modifiers.hpp>
-#include <lend/task/promise.hpp>
 #include <type_traits>
 #include <utility>
 

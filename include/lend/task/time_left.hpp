@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lend/base/duration.hpp>
-#include <lend/task/chain.hpp>
+#include <lend/task/chain/chain.hpp>
 #include <lend/task/modifiers.hpp>
 
 namespace lend {

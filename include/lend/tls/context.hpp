@@ -5,12 +5,12 @@
 
 #include <ctime>
 #include <initializer_list>
-#include <lend/base/always_shared.hpp>
+#include <lend/base/program/openssl_at_exit.hpp>
 #include <lend/base/result.hpp>
-#include <lend/base/validate.hpp>
-#include <lend/io/openssl_at_exit.hpp>
-#include <lend/tls/error.hpp>
-#include <lend/tls/session_cache.hpp>
+#include <lend/base/support/always_shared.hpp>
+#include <lend/base/support/validate.hpp>
+#include <lend/tls/stream/error.hpp>
+#include <lend/tls/stream/session_cache.hpp>
 #include <memory>
 #include <optional>
 #include <string>

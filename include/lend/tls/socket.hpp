@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lend/io/connect.hpp>
-#include <lend/tls/transport.hpp>
+#include <lend/tls/stream/transport.hpp>
 #include <memory>
 #include <string>
 #include <string_view>

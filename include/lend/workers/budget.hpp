@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <lend/base/always_shared.hpp>
-#include <lend/base/lock.hpp>
-#include <lend/base/validate.hpp>
+#include <lend/base/platform/lock.hpp>
+#include <lend/base/support/always_shared.hpp>
+#include <lend/base/support/validate.hpp>
 #include <lend/task/task.hpp>
-#include <lend/workers/division.hpp>
+#include <lend/workers/elastic/division.hpp>
 #include <memory>
 #include <utility>
 

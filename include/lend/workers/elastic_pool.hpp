@@ -2,7 +2,7 @@
 
 #include <concepts>
 #include <cstddef>
-#include <lend/workers/supervisor.hpp>
+#include <lend/workers/elastic/supervisor.hpp>
 #include <memory>
 #include <utility>
 

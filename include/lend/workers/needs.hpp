@@ -2,11 +2,11 @@
 
 #include <concepts>
 #include <cstddef>
-#include <lend/base/always_shared.hpp>
-#include <lend/base/lock.hpp>
-#include <lend/base/validate.hpp>
-#include <lend/workers/condition.hpp>
-#include <lend/workers/member.hpp>
+#include <lend/base/platform/lock.hpp>
+#include <lend/base/support/always_shared.hpp>
+#include <lend/base/support/validate.hpp>
+#include <lend/workers/elastic/condition.hpp>
+#include <lend/workers/elastic/member.hpp>
 #include <memory>
 #include <optional>
 #include <stdexcept>

@@ -5,7 +5,7 @@
 #include <lend/io/process.hpp>
 #include <lend/pool/keyed_pool.hpp>
 #include <lend/pool/pool.hpp>
-#include <lend/workers/process_opening.hpp>
+#include <lend/workers/processes/process_opening.hpp>
 #include <string>
 #include <type_traits>
 #include <utility>

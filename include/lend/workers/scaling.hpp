@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <lend/base/duration.hpp>
-#include <lend/base/function.hpp>
+#include <lend/base/support/function.hpp>
 #include <optional>
 #include <stdexcept>
 #include <type_traits>

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <lend/task/queued.hpp>
-#include <lend/workers/dispatcher.hpp>
-#include <lend/workers/task_jobs.hpp>
+#include <lend/task/queue/queued.hpp>
+#include <lend/workers/tasks/dispatcher.hpp>
+#include <lend/workers/tasks/task_jobs.hpp>
 #include <memory>
 #include <type_traits>
 #include <utility>

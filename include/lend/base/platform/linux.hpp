@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <ctime>
 #include <lend/base/duration.hpp>
-#include <lend/base/platform/modules.hpp>
+#include <lend/base/program/modules.hpp>
 #include <string>
 #include <thread>
 #include <utility>

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <atomic>
+#include <lend/asio/context/loop.hpp>
+#include <lend/asio/context/pending.hpp>
+#include <lend/asio/waits/completion.hpp>
+#include <lend/scheduler/home/background.hpp>
+#include <lend/task/foreign/bridge.hpp>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace lend::detail::inline LEND_DETAIL_ASIO {
+
+/// An executor that can be posted to, and whose context can be told when it ends.
+template <class Executor>
+concept IoExecutor = std::is_convertible_v<Executor, net::any_io_executor>;
+
+/// A handler's wait that needs a loop, as any task does. It gets one of its own, on the handler's
+/// executor. `Executor` is `Nothing` for a handler that has none.
+template <Description D, class Handler, class Executor>
+class BridgedWait final : public Bridge<D>,
+                          public Pending,
+                          public std::enable_shared_from_this<BridgedWait<D, Handler, Executor>> {
+    static constexpr bool has_executor = !std::is_same_v<Executor, Nothing>;
+    // The executor of an `any_completion_handler` can only be dispatched to.
+    static constexpr bool can_post =
+        has_executor && net::can_require<Executor, net::execution::blocking_t::never_t>::value;
+
+public:
+    BridgedWait(D&& description, Handler&& handler, const Executor& executor)
+        : Bridge<D>(std::move(description)),
+          Pending(Pending::wait),
+          held_(std::in_place, std::move(handler), executor) {}
+
+    static void start(D&& description, Handler&& handler, const Executor& executor) {
+        const auto self =
+            std::make_shared<BridgedWait>(std::move(description), std::move(handler), executor);
+        auto slot = net::get_associated_cancellation_slot(self->held_->handler);
+        if (slot.is_connected()) slot.assign(Canceller{self});
+        if constexpr (can_post && net::can_query<Executor, net::execution::context_t>::value) {
+            self->registry_ = PendingService::registry_of(executor);
+            if (!self->registry_->add(self)) return;
+        }
+        Loop* loop = this_threads_loop();
+        if (loop != nullptr && (loop->is_hosted || loop->is_simulated)) loop = nullptr;
+        if constexpr (IoExecutor<Executor>) loop = &loop_of(self->guest_.emplace(executor, true));
+        // With no executor to post to, even a result that is ready must come later, from a loop.
+        if (Bridge<D>::start(self, loop, !can_post)) {
+            self->deliver();
+        }
+    }
+
+private:
+    struct Held {
+        Held(Handler&& its_handler, const Executor& its_executor)
+            : handler(std::move(its_handler)), executor(tracked(its_executor)) {}
+
+        Handler handler;
+        Tracked<Executor> executor;
+    };
+
+    /// It stays in its slot, since clearing that could race with a signal from another thread.
+    struct Canceller {
+        void operator()(net::cancellation_type type) const noexcept {
+            // Only a wait in a queue leaves no trace, as the milder kinds of cancellation ask.
+            const auto honoured = Queued<typename D::Operation> ? net::cancellation_type::all
+                                                                : net::cancellation_type::terminal;
+            const auto self = wait.lock();
+            if (!self || (type & honoured) == net::cancellation_type::none) return;
+            self->cancelled_ = true;
+            self->interrupt();
+        }
+
+        std::weak_ptr<BridgedWait> wait;
+    };
+
+    void deliver() noexcept override {
+        const auto self = this->shared_from_this();
+        if constexpr (has_executor) {
+            const auto send = [&] {
+                const auto allocator = net::get_associated_allocator(held_->handler);
+                auto completion = [self, handler = std::move(held_->handler)]() mutable {
+                    self->complete(handler);
+                };
+                if constexpr (can_post) {
+                    post_with(held_->executor, allocator, std::move(completion));
+                } else {
+                    execute_on(held_->executor, std::move(completion));
+                }
+                held_.reset();
+            };
+            if (!registry_) return send();
+            // If the context is ending, this stays listed and is dropped.
+            registry_->while_alive([&] {
+                registry_->remove(*this);
+                send();
+            });
+        } else {
+            complete(held_->handler);
+        }
+    }
+
+    void drop() noexcept override {
+        this->withdraw();
+        if (this->is_over()) this->reset();  // its result may hold objects of the context
+        held_.reset();
+    }
+
+    void complete(Handler& handler) {
+        Completion<D> completion(*this, this->finished(), cancelled_);
+        this->reset();
+        guest_.reset();  // here, since its last turn may hold the last reference to this
+        completion.call(handler);
+    }
+
+    std::optional<Held> held_;
+    std::optional<AsioLoop> guest_;
+    std::shared_ptr<Registry> registry_;
+    std::atomic<bool> cancelled_{false};
+};
+
+}  // namespace lend::detail::inline LEND_DETAIL_ASIO

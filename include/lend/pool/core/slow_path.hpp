@@ -1,0 +1,56 @@
+#pragma once
+
+#include <lend/base/platform/lock.hpp>
+#include <lend/pool/core/slot.hpp>
+#include <lend/task/chain/branch.hpp>
+
+namespace lend::detail {
+
+class Caller;
+
+/// What a caller who has no executor brings to the pool's home.
+enum class Guest : unsigned char {
+    follows,  // a wait in the queue, which moves on when the home leaves
+    task,
+    plain_work,
+};
+
+/// What the fast path calls when it cannot finish alone. `Manager` implements it. Only making a
+/// pool compiles that, so a file that just borrows from one stays small.
+class SlowPath {
+public:
+    // These two are called with the lock held. Those that take `Locked` release it.
+
+    /// Makes `loop` the pool's home, if there is one and it will have the pool.
+    virtual void pick_home(Loop* loop) noexcept = 0;
+    /// Has the timer look at `item` by `time`.
+    virtual void watch(Watched& item, TimePoint time) noexcept = 0;
+    virtual void plan(Locked locked, Group& group) noexcept = 0;
+    /// Drops a slot that is in no stage, or with no `verdict` against it, finds it a place.
+    virtual void put_back(Locked locked, Slot& slot, DropReason verdict) noexcept = 0;
+    /// The same, for a slot that was given back.
+    virtual void take_back(Locked locked, Slot& slot, DropReason verdict) noexcept = 0;
+    virtual void reset_at_home(Locked locked, Slot& slot) noexcept = 0;
+
+    /// Takes a caller as far as it can go, running the plain hooks that it needs on this thread.
+    /// True if it is done; otherwise it is asleep in its queue.
+    [[nodiscard]] virtual bool advance(Caller& caller) noexcept = 0;
+    virtual void interrupt(Caller& caller, Errc why) noexcept = 0;
+    /// Explains a refusal, and tells the observer. Throws what the caller's open threw.
+    [[nodiscard]] virtual SharedFault explain(const Caller& caller, Errc why) const = 0;
+    /// Tells the observer of a caller whom a limit around its task has unwound.
+    virtual void report_enclosing_limit(const Caller& caller) const noexcept = 0;
+    /// For `try_acquire`: drops or checks the next idle resource as needed. True if it can be lent
+    /// now.
+    [[nodiscard]] virtual bool refresh(Group& group) noexcept = 0;
+    /// Starts `root` at home, for a caller that has no executor. False if the home will not do.
+    /// Throws if there can be no home.
+    [[nodiscard]] virtual bool launch_at_home(Root& root, Guest guest) = 0;
+    /// For a thread that has been blocked for another second.
+    virtual void look_in_on(Caller& caller) noexcept = 0;
+
+protected:
+    ~SlowPath() = default;
+};
+
+}  // namespace lend::detail

@@ -1,0 +1,303 @@
+#pragma once
+
+#include <lend/pool/manager/capacity.hpp>
+#include <unordered_map>
+
+// How the keys of a `KeyedPool` share its total. Each key has a group. One more permit queue holds
+// the room that is free, and its waiters are the groups that lack some, each with the ticket of its
+// oldest caller who does. So room goes to the oldest caller, wherever it comes from. When there is
+// not enough, idle resources of other keys are closed, the least recently used key's first, but
+// none that is younger than `min_lifetime`.
+
+namespace lend::detail {
+
+struct WantsRoom;
+struct MayHaveIdle;
+struct KeepsFailures;
+
+/// The group of one key.
+struct KeyGroup : Group, Sequenced, Link<WantsRoom>, Link<MayHaveIdle>, Link<KeepsFailures> {
+    KeyGroup(State& its_state, std::size_t its_hash) noexcept : Group(its_state), hash(its_hash) {}
+
+    static constexpr std::ptrdiff_t permits = 1;  // then it queues again, for its next caller
+
+    const std::size_t hash;
+    std::atomic<std::ptrdiff_t> pins{0};  // callers who have looked it up
+    std::ptrdiff_t lacking = 0;           // room that it waits for
+    TimePoint held_back_at = never;       // when its callers last counted on room not asked for
+    /// No idle resource reaches `min_lifetime` before then, so none need be looked at. It holds
+    /// while each one that comes back is shown to `claims`, and is forgotten otherwise.
+    TimePoint all_young_until{};
+    bool may_have_idle = false;
+    bool keeps_failures = false;
+};
+
+/// The pool's lock guards it.
+class SharedTotal final : public Capacity {
+public:
+    explicit SharedTotal(Inventory& inventory) noexcept
+        : state_(inventory.state), inventory_(inventory), room_(state_.maximum) {}
+
+    static constexpr bool is_keyed = true;
+
+    template <std::predicate<const KeyGroup&> Matches>
+    [[nodiscard]] KeyGroup* find(std::size_t hash, Matches matches) const {
+        for (auto place = groups_.find(hash); place != groups_.end() && place->first == hash;
+             ++place) {
+            if (matches(*place->second)) return place->second;
+        }
+        return nullptr;
+    }
+
+    /// Unless this throws, the group is deleted once it holds nothing.
+    void add(KeyGroup& group) {
+        groups_.emplace(group.hash, &group);
+        inventory_.groups.push_back(group);
+    }
+
+    /// A caller has looked the group up. It may go on by the fast path, which tells nobody.
+    void pin(KeyGroup& group) noexcept {
+        group.pins.fetch_add(1, std::memory_order_relaxed);
+        if (group.may_have_idle) may_have_idle_.move_to_back(group);
+        if (state_.options.shed_after != forever && unclaimed() > 0) {
+            last_unclaimed_at_ = state_.read_clock(this_threads_loop());
+        }
+    }
+
+private:
+    [[nodiscard]] static KeyGroup& keyed(Group& group) noexcept {
+        return static_cast<KeyGroup&>(group);
+    }
+
+    /// A key that has the whole total is full, as a `Pool` would be.
+    [[nodiscard]] std::ptrdiff_t group_maximum() const noexcept override {
+        return std::min(state_.options.maximum, state_.maximum);
+    }
+
+    void reserve(Group& any, std::ptrdiff_t wanted) noexcept override {
+        KeyGroup& group = keyed(any);
+        date_standing_queue(group);
+        const std::ptrdiff_t kept = room_.available() < 0 ? 0 : std::min(group.promised, wanted);
+        room_.release(std::exchange(group.promised, kept) - kept);
+        set_lacking(group, wanted - kept);
+        share_free_room();
+    }
+
+    [[nodiscard]] std::ptrdiff_t within_reach(Group& any) noexcept override {
+        KeyGroup& group = keyed(any);
+        const std::ptrdiff_t left = unclaimed() - (counts_idle() ? group.idle.size() : 0);
+        if (left >= 0) return group.promised + group.lacking + left;
+        // There is too little for all. Each older group takes at least one.
+        const std::ptrdiff_t coming = excess(left + lacking_, 0);
+        const bool has_share = group.lacking > 0 && room_.is_among_first(group, coming);
+        return group.promised + (has_share ? std::min(group.lacking, coming) : 0);
+    }
+
+    [[nodiscard]] std::ptrdiff_t free_room(const Group& group) const noexcept override {
+        return std::min(excess(group_maximum(), group.slots),
+                        group.promised + excess(room_.available(), 0));
+    }
+
+    void reconfigured() noexcept override {
+        for (Group& group : inventory_.groups) keyed(group).all_young_until = {};
+    }
+
+    /// A resource that comes back makes room for another key's caller, if that one is older.
+    [[nodiscard]] bool claims(Slot& slot) noexcept override {
+        TimePoint& young_until = keyed(*slot.group).all_young_until;
+        young_until = earlier(young_until, grown_at(slot));
+        if (!needs_a_close() || state_.clock.now() < grown_at(slot)) return false;
+        const auto& own = slot.group->queue;
+        if (own.has_waiters() && !needs_a_close_before(own.oldest().seniority())) return false;
+        make_room(slot);
+        return true;
+    }
+
+    void slot_removed(Slot& slot) noexcept override {
+        if (slot.makes_room) making_room_.remove(slot);
+        room_.release(1);
+    }
+
+    void resized(std::ptrdiff_t growth) noexcept override { room_.release(growth); }
+
+    void planned(Group& any) noexcept override {
+        KeyGroup& group = keyed(any);
+        if (group.lacking > 0 || needs_a_close())
+            group.limits.generation = FastPathLimits::no_generation;
+        if (group.limits.generation != FastPathLimits::no_generation) group.all_young_until = {};
+        const bool may_have_idle =
+            group.limits.generation != FastPathLimits::no_generation || !group.idle.empty();
+        enlist(may_have_idle_, group, group.may_have_idle, group.slots > 0 && may_have_idle);
+        watch_standing_queue(group);
+        if (!group.needs_plan) forget_if_empty(group);
+    }
+
+    [[nodiscard]] bool rebalance() noexcept override {
+        share_free_room();
+        if (!inventory_.unplanned.empty()) return true;
+        // A close that has outlasted the need for it is slow, and the next caller gets its own.
+        while (making_room_.size() > lacking_) making_room_.pop_front().makes_room = false;
+        Slot* const slot = needs_a_close() ? find_spare() : nullptr;
+        if (slot == nullptr) return false;
+        inventory_.leave(*slot);
+        make_room(*slot);
+        return true;
+    }
+
+    /// The idle resource to close next, or null.
+    [[nodiscard]] Slot* find_spare() noexcept {
+        while (!may_have_idle_.empty()) {
+            KeyGroup& group = may_have_idle_.front();
+            if (Slot* const slot = spare_of(group)) return slot;
+            // It has nothing to spare, so it must show each resource that comes back.
+            group.limits.generation = FastPathLimits::no_generation;
+            enlist(may_have_idle_, group, group.may_have_idle, false);
+        }
+        return nullptr;
+    }
+
+    [[nodiscard]] const char* remark(const Group& group) const noexcept override {
+        const bool lacks = static_cast<const KeyGroup&>(group).lacking > 0;
+        const bool is_full = state_.slots >= state_.maximum && group.slots < group_maximum();
+        return lacks || is_full ? "other keys have filled the total" : nullptr;
+    }
+
+    [[nodiscard]] TimePoint grown_at(const Slot& slot) const noexcept {
+        return after(slot.opened_at, state_.options.min_lifetime);
+    }
+
+    /// The group's least recently used resource that may be closed. If all are too young, the
+    /// group is planned again when one no longer is.
+    [[nodiscard]] Slot* spare_of(KeyGroup& group) noexcept {
+        if (group.idle.size() <= group.idle_to_check) return nullptr;
+        const TimePoint now = state_.clock.now();
+        if (now >= group.all_young_until) {
+            TimePoint first = never;
+            for (Slot* slot = group.idle.at(0); slot != nullptr; slot = group.idle.next(*slot)) {
+                if (now >= grown_at(*slot)) return slot;
+                first = earlier(first, grown_at(*slot));
+            }
+            group.all_young_until = first;
+        }
+        state_.watch(group, group.all_young_until);
+        return nullptr;
+    }
+
+    /// Whether idle resources stand for room. They do not while `min_lifetime` keeps them all.
+    [[nodiscard]] bool counts_idle() noexcept {
+        const bool is_full = room_.available() <= 0;
+        return !is_full || state_.options.min_lifetime == Duration() || find_spare() != nullptr;
+    }
+
+    /// Room that is free or could be made so, beyond what groups are waiting for.
+    [[nodiscard]] std::ptrdiff_t unclaimed() noexcept {
+        return room_.available() + (counts_idle() ? state_.idle : 0) + making_room_.size() -
+               lacking_;
+    }
+
+    [[nodiscard]] bool needs_a_close() const noexcept { return lacking_ > making_room_.size(); }
+
+    /// The same, for the callers who are older than `ticket`. To stay cheap it counts only so many
+    /// closes, which may cost a needless one but passes nobody over.
+    [[nodiscard]] bool needs_a_close_before(std::uint64_t ticket) noexcept {
+        std::ptrdiff_t closes = std::min<std::ptrdiff_t>(making_room_.size(), 16);
+        for (KeyGroup* group = &room_.oldest(); group != nullptr && group->sequence < ticket;
+             group = room_.behind(*group)) {
+            for (std::ptrdiff_t i = 0; i < group->lacking; ++i) {
+                const Caller* const caller = group->queue.at(group->supply() + group->promised + i);
+                if (caller == nullptr || caller->seniority() >= ticket) break;
+                if (--closes < 0) return true;
+            }
+        }
+        return false;
+    }
+
+    void set_lacking(KeyGroup& group, std::ptrdiff_t lacking) noexcept {
+        if (group.lacking > 0) room_.remove(group);
+        const Caller* const first =
+            lacking > 0 ? group.queue.at(group.supply() + group.promised) : nullptr;
+        if (first == nullptr) lacking = 0;
+        lacking_ += lacking - std::exchange(group.lacking, lacking);
+        if (first == nullptr) return;
+        group.sequence = first->seniority();
+        room_.requeue(group);
+    }
+
+    void share_free_room() noexcept {
+        while (KeyGroup* const group = room_.serve()) {
+            const std::ptrdiff_t lacked = std::exchange(group->lacking, 0);
+            lacking_ -= lacked;
+            ++group->promised;
+            set_lacking(*group, lacked - 1);
+            inventory_.needs_plan(*group);
+        }
+    }
+
+    void make_room(Slot& slot) noexcept override {
+        inventory_.drop(slot, DropReason::made_room);
+        slot.makes_room = true;
+        making_room_.push_back(slot);
+    }
+
+    // Other keys start and break a key's standing queue when they fill the total or free it. To
+    // tell each such key would cost a scan. Instead it looks again before it could have to shed,
+    // and then works out since when its queue has stood.
+
+    void watch_standing_queue(KeyGroup& group) noexcept {
+        const bool counts_on_total = group.queue.waiting() > group.supply() + group.promised &&
+                                     group.shedder.standing_since == never;
+        const TimePoint now = state_.clock.now();
+        group.held_back_at = counts_on_total && group.lacking == 0 ? now : never;
+        if (counts_on_total) state_.watch(group, after(now, Shedder::patience(state_.options)));
+    }
+
+    void date_standing_queue(KeyGroup& group) noexcept {
+        if (unclaimed() > 0) {
+            last_unclaimed_at_ = state_.clock.now();
+        } else if (group.queue.waiting() - group.supply() <= group_maximum() - group.slots) {
+            TimePoint& since = group.shedder.standing_since;
+            since = later(earlier(since, group.held_back_at), last_unclaimed_at_);
+        }
+    }
+
+    /// A key whose opens fail is remembered, or it could never fail fast or back off.
+    void forget_if_empty(KeyGroup& group) noexcept {
+        constexpr std::ptrdiff_t most_remembered = 1024;
+        const bool is_empty = group.slots == 0 && !group.queue.has_waiters() &&
+                              group.pins.load(std::memory_order_relaxed) == 0;
+        const bool is_failing =
+            group.breaker.is_failing() && !state_.stopped &&
+            (state_.options.fail_fast_after != unlimited || state_.options.retry_opens);
+        enlist(remembered_, group, group.keeps_failures, is_empty && is_failing);
+        if (is_empty && !is_failing) {
+            auto place = groups_.find(group.hash);
+            while (place->second != &group) ++place;
+            groups_.erase(place);
+            inventory_.forget(group);
+        } else if (remembered_.size() > most_remembered) {
+            remembered_.front().breaker = {};
+            inventory_.needs_plan(remembered_.front());
+        }
+    }
+
+    /// Takes the group off the list and, if it `belongs`, puts it at the back.
+    template <class Tag>
+    static void enlist(List<KeyGroup, Tag>& list, KeyGroup& group, bool& is_listed,
+                       bool belongs) noexcept {
+        if (std::exchange(is_listed, belongs)) list.remove(group);
+        if (belongs) list.push_back(group);
+    }
+
+    State& state_;
+    Inventory& inventory_;
+    std::unordered_multimap<std::size_t, KeyGroup*> groups_;  // by hash
+    PermitQueue<KeyGroup, WantsRoom> room_;
+    std::ptrdiff_t lacking_ = 0;  // over all groups
+    List<Slot> making_room_;      // closes that callers count on, oldest first
+    /// Least recently used first. A group that is not here cannot get an idle resource unseen.
+    List<KeyGroup, MayHaveIdle> may_have_idle_;
+    List<KeyGroup, KeepsFailures> remembered_;  // they hold nothing else
+    TimePoint last_unclaimed_at_{};
+};
+
+}  // namespace lend::detail

@@ -1,0 +1,331 @@
+#pragma once
+
+#include <lend/pool/manager/capacity.hpp>
+
+namespace lend::detail {
+
+/// Who may wait, and for how long: the slow path's moves of callers into the queue and out of it,
+/// and every reason to refuse one. The pool's lock guards it.
+class Admission {
+public:
+    using Where = Caller::Where;
+
+    Admission(Inventory& inventory, Capacity& capacity) noexcept
+        : state_(inventory.state), inventory_(inventory), capacity_(capacity) {}
+
+    /// A caller comes. One whom `reusable` has just denied a slot came when nobody waited, so it
+    /// was admitted already, and goes first.
+    void arrive(Caller& caller, const Slot* denied) noexcept {
+        if (caller.goal != Caller::Goal::resource) {
+            caller.where = Where::queued;
+            return watchers(caller.goal).push_back(caller);
+        }
+        caller.since = denied != nullptr ? denied->lent_at : state_.clock.now();
+        caller.take_ticket(denied != nullptr ? ++denials_ : ++state_.last_sequence);
+        caller.where = Where::outside;
+        caller.had_time = !caller.is_past_enclosing_limit();
+        if (state_.stopped || (state_.is_draining && denied == nullptr))
+            return refuse(caller, Errc::closed);
+        Group& group = *caller.group;
+        note_reserve(group);
+        if (!group.queue.has_waiters()) group.stall.reset();  // hand-offs do not note its end
+        // An open that began before it came will not do, so that must not seem to cover it.
+        while (caller.wants_fresh() && !group.supply_opens.empty() &&
+               group.supply() > group.wants().all())
+            inventory_.set_purpose(group.supply_opens.back(), Slot::Purpose::spare);
+        move(caller, Where::queued);
+        if (caller.done()) return;
+        const std::ptrdiff_t uncovered = group.queue.waiting() - covered(group);
+        if (denied == nullptr && uncovered > state_.options.max_waiters)
+            return refuse_one_for(caller);
+        if (uncovered <= 1) group.shedder.standing_since = never;  // hand-offs do not note a break
+    }
+
+    /// A caller who cannot be queued for want of memory is refused.
+    void move(Caller& caller, Where to) noexcept {
+        Group& group = *caller.group;
+        const std::ptrdiff_t ordinary = caller.priority() > 0 ? 0 : 1;
+        set_notified(caller, false);
+        if (caller.where == Where::queued) {
+            group.queue.remove(caller);
+            group.order.leave(caller, state_.clock.now());
+        } else if (caller.where == Where::in_hook) {
+            group.callers_in_hook.remove(caller);
+            group.ordinary_in_hook -= ordinary;
+        }
+        if (std::exchange(caller.where, Where::outside) != Where::outside) --state_.waiting;
+
+        if (to == Where::queued) {
+            if (!group.order.join(caller)) return refuse(caller, Errc::open_failed);
+            group.queue.requeue(caller);
+        } else if (to == Where::in_hook) {
+            group.callers_in_hook.push_back(caller);
+            group.ordinary_in_hook += ordinary;
+        }
+        caller.where = to;
+        if (to != Where::outside) ++state_.waiting;
+    }
+
+    /// After a `resize` to `reserved` or below, callers with no priority still get one resource.
+    void note_reserve(Group& group) const noexcept {
+        const std::ptrdiff_t reserved = state_.options.reserved;
+        group.unreserved = reserved > 0
+                               ? std::max<std::ptrdiff_t>(capacity_.group_maximum() - reserved, 1)
+                               : unlimited;
+    }
+
+    void set_notified(Caller& caller, bool notified) noexcept {
+        inventory_.needs_plan(*caller.group);
+        caller.group->notified += (notified ? 1 : 0) - (caller.notified ? 1 : 0);
+        caller.notified = notified;
+    }
+
+    /// Wakes `count` waiters, from position `first` on, to run a plain hook. They stay in the queue
+    /// until they do, since a resource may come sooner.
+    void notify(Group& group, std::ptrdiff_t first, std::ptrdiff_t count) noexcept {
+        count = std::min(count, excess(group.queue.waiting(), first));
+        // Stopping at one who is awake keeps this cheap. When that one acts, the plan runs again.
+        std::ptrdiff_t position = first + count;
+        while (position > first && !group.queue.at(position - 1)->notified) --position;
+        for (; position < first + count; ++position) {
+            Caller& caller = *group.queue.at(position);
+            set_notified(caller, true);
+            inventory_.effects->wakes.notify(caller);
+        }
+    }
+
+    /// `failed_open` is the fault of the open whose failure is the caller's answer, if one is.
+    void refuse(Caller& caller, Errc why, const SharedFault& failed_open = nullptr) noexcept {
+        const PoolOptions& options = state_.options;
+        const bool open_failed = failed_open != nullptr;
+        const bool hit_enclosing_limit = why == Errc::cancelled && caller.where == Where::queued &&
+                                         caller.is_past_enclosing_limit();
+        const bool was_outwaited =
+            (why == Errc::timed_out || hit_enclosing_limit) && options.retry_opens;
+        caller.details = {
+            .state = state_.self.lock(),
+            .fault = open_failed || caller.group == nullptr ? failed_open : caller.group->fault,
+            .open_failed = open_failed,
+            .carries_fault = open_failed || was_outwaited || why == Errc::unavailable,
+            .hit_enclosing_limit = hit_enclosing_limit};
+        if (open_failed) caller.details->limit = options.open_timeout;
+        if (hit_enclosing_limit) caller.details->limit = between(caller.since, state_.clock.now());
+        if (caller.goal == Caller::Goal::resource) {
+            Group& group = *caller.group;
+            caller.details->counts = Inventory::counts(group, capacity_.group_maximum());
+            caller.details->counts.remark = capacity_.remark(group);
+            move(caller, Where::outside);
+            group.totals.refused(why);
+        } else if (caller.where == Where::queued) {
+            caller.details->counts = inventory_.counts();
+            const Slot* const oldest = why == Errc::timed_out ? inventory_.oldest_lease() : nullptr;
+            if (oldest != nullptr) caller.details->counts.oldest_lease = oldest->place;
+            watchers(caller.goal).remove(caller);
+        }
+        inventory_.effects->wakes.refuse(caller, why);
+    }
+
+    [[nodiscard]] bool has_watchers() const noexcept {
+        return !ready_watchers_.empty() || !drain_watchers_.empty();
+    }
+
+    /// An open has failed, and `fault` says why. It is null if memory has run out.
+    void charge_failure(Group& group, const SharedFault& fault, bool to_a_waiter) noexcept {
+        const Errc why = fault ? fault->kind : Errc::open_failed;
+        Caller* const first = to_a_waiter ? group.first_in_line() : nullptr;
+        if (first != nullptr) refuse(*first, why, fault);
+        while (!ready_watchers_.empty()) refuse(ready_watchers_.front(), why, fault);
+    }
+
+    /// With no home there is no timer. Fails all who wait for `ready`, and the first in line of
+    /// each group that waits for time. True if the plan must run again.
+    [[nodiscard]] bool refuse_for_want_of_timer(const SharedFault& fault) noexcept {
+        const std::ptrdiff_t waiting = state_.waiting;
+        for (Group& group : inventory_.groups) charge_failure(group, fault, waits_for_time(group));
+        return state_.waiting < waiting;
+    }
+
+    /// When a tripped breaker begins to refuse callers. Until then they may wait for a young lease:
+    /// leases keep coming back from a server that is merely full, while one that has been out for
+    /// long says nothing of its server. It is `never` if the breaker is not tripped, and also if a
+    /// resource is idle or on its way back.
+    [[nodiscard]] TimePoint fails_fast_at(const Group& group) const noexcept {
+        const bool all_are_lent =
+            group.slots == group.leases.size() + group.opening + group.closing;
+        if (!group.breaker.is_tripped(state_.options.fail_fast_after) || !all_are_lent)
+            return never;
+        return young_until(group);
+    }
+
+    /// Refuses everyone once the pool has stopped. Once it fails fast, refuses everyone but the
+    /// caller who waits for the probe.
+    void refuse_if_unavailable(Group& group) noexcept {
+        if (!group.queue.has_waiters()) return;
+        if (!state_.stopped) {
+            if (state_.clock.now() < fails_fast_at(group)) return;
+            const bool may_probe = state_.clock.now() >= group.breaker.retry_at();
+            const Caller* const first = group.first_in_line();
+            if (may_probe && group.live_opens() == 0 && first != nullptr)
+                group.probe = first->sequence;
+        }
+        for (Caller* next = &group.queue.oldest(); next != nullptr;) {
+            Caller& caller = *std::exchange(next, group.queue.behind(*next));
+            if (state_.stopped) {
+                refuse(caller, Errc::closed);
+            } else if (caller.sequence != group.probe) {
+                refuse(caller, Errc::unavailable);
+            }
+        }
+    }
+
+    /// Cuts a standing queue, and gives the time of the next cut.
+    [[nodiscard]] TimePoint shed(Group& group) noexcept {
+        if (state_.options.shed_after == forever) return never;
+        const TimePoint now = state_.clock.now();
+        TimePoint& standing_since = group.shedder.standing_since;
+        const bool is_down = is_outage(group);
+        if (is_down && state_.options.retry_opens) return standing_since = never;
+        const std::ptrdiff_t first_uncovered = covered(group);
+        while (group.queue.waiting() > first_uncovered) {
+            standing_since = earlier(standing_since, now);
+            const auto [caller, due] = next_to_shed(group, first_uncovered);
+            if (due > now) return due;
+            group.order.blame(*caller);
+            refuse(*caller, is_down ? Errc::unavailable : Errc::overloaded);
+        }
+        return standing_since = never;
+    }
+
+    [[nodiscard]] plan::Demand demand_of(const Group& group) const noexcept {
+        return {.waiting = group.wants().all(),
+                .supply = group.supply(),
+                .spares = group.spares + group.withheld(),
+                .kept = group.slots - group.closing,
+                .opening = group.live_opens(),
+                .room = state_.stopped || (state_.is_draining && !group.queue.has_waiters())
+                            ? 0
+                            : excess(capacity_.group_maximum(), group.slots),
+                .breaker = group.breaker,
+                .spare_limits = group.spare_limits,
+                .stalled_opens = group.stalled_opens.size(),
+                .is_on_trial = group.breaker.failed_uses() > 0 &&
+                               group.order.fresh_waiters() == 0 &&
+                               fails_fast_at(group) > state_.clock.now()};
+    }
+
+    /// Whether room is all that keeps an open from beginning for a caller who wants a fresh
+    /// resource.
+    [[nodiscard]] bool fresh_lack_room(const Group& group) const noexcept {
+        if (group.order.fresh_waiters() == 0) return false;
+        const std::ptrdiff_t coming = group.supply_opens.size() + group.callers_in_hook.size() +
+                                      group.closing + capacity_.free_room(group);
+        plan::Demand demand = demand_of(group);
+        demand.room = 1;
+        return group.wants().fresh > coming &&
+               plan::opens(state_.options, demand, state_.clock.now()).for_waiters > 0;
+    }
+
+    void answer_watchers() noexcept {
+        Wakes& wakes = inventory_.effects->wakes;
+        const std::ptrdiff_t open = state_.slots - state_.opening - state_.closing;
+        if (state_.stopped || state_.is_draining) {
+            while (!ready_watchers_.empty()) refuse(ready_watchers_.front(), Errc::closed);
+            if (state_.stopped && state_.slots == 0) drain_watchers_.grant_all(wakes);
+        } else if (open >= std::min(state_.options.min_idle, state_.maximum)) {
+            ready_watchers_.grant_all(wakes);
+        }
+    }
+
+private:
+    /// Until when the newest lease shows that the server answers.
+    [[nodiscard]] static TimePoint young_until(const Group& group) noexcept {
+        if (group.leases.empty()) return {};
+        const Duration young =
+            std::max<Duration>(std::chrono::seconds(1), 2 * group.totals.mean_use());
+        return after(group.leases.back().lent_at, young);
+    }
+
+    /// Whether callers queue because nothing can be opened, and not because too many have come.
+    [[nodiscard]] bool is_outage(const Group& group) const noexcept {
+        const TimePoint now = state_.clock.now();
+        const bool is_serving = group.slots > group.leases.size() + group.opening + group.closing ||
+                                group.leases.size() >= capacity_.group_maximum() ||
+                                now < young_until(group);
+        if (is_serving) return false;
+        if (group.breaker.opens_are_failing() || !group.stalled_opens.empty()) return true;
+        const bool others_fill_total =
+            state_.slots >= state_.maximum && inventory_.counts().lent > group.leases.size();
+        if (others_fill_total) return false;
+        // An open may also hang, and that must show before anyone is shed.
+        const Slot* const open = !group.supply_opens.empty() ? &group.supply_opens.front()
+                                 : !group.callers_in_hook.empty()
+                                     ? group.callers_in_hook.front().hook_slot
+                                     : nullptr;
+        const Duration too_long = std::min<Duration>(
+            std::chrono::seconds(1), Shedder::patience(state_.options).to_chrono() / 2);
+        return open != nullptr && after(open->opened_at, too_long) <= now;
+    }
+
+    /// There is room for the group, or another key's idle resource that could make some, and yet
+    /// the plan has begun nothing. So a backoff, a breaker or `min_lifetime` holds it back.
+    [[nodiscard]] bool waits_for_time(const Group& group) const noexcept {
+        const std::ptrdiff_t under_way = group.promised + group.notified + group.live_opens() +
+                                         group.supply_checks.size() + state_.closing;
+        return under_way == 0 && group.slots < capacity_.group_maximum() &&
+               (capacity_.free_room(group) > 0 || state_.idle > group.idle.size());
+    }
+
+    /// How many callers need not wait for a give-back: a resource or free room is there for each.
+    [[nodiscard]] std::ptrdiff_t covered(Group& group) noexcept {
+        const std::ptrdiff_t room = excess(capacity_.group_maximum(), group.slots);
+        const std::ptrdiff_t being_made = std::min(group.order.fresh_waiters(), group.closing);
+        const std::ptrdiff_t coming =
+            group.expected() + being_made + std::min(room, capacity_.within_reach(group));
+        return std::min(coming, group.wants().all());
+    }
+
+    /// Who is shed next, and when. Callers go only once the queue of their own priority has stood,
+    /// or that of a higher one, behind which they would never be served.
+    [[nodiscard]] std::pair<Caller*, TimePoint> next_to_shed(
+        Group& group, std::ptrdiff_t first_uncovered) const noexcept {
+        Order& order = group.order;
+        const auto due = [&](const Caller& caller) {
+            const Shedder shedder{
+                later(group.shedder.standing_since, order.standing_since(caller))};
+            return shedder.due(state_.options, caller.since);
+        };
+        Caller* const lowest =
+            order.has_ranked_waiters() ? order.heaviest().oldest : group.queue.at(first_uncovered);
+        if (!order.has_ranked_waiters()) return {lowest, due(*lowest)};
+        const Caller& oldest = order.oldest();
+        // Callers who are always young must not keep the old ones waiting without end. A flood
+        // cannot: it is cut in its own time, and the others are fewer.
+        const bool is_held_up =
+            oldest.priority() > lowest->priority() || !order.is_majority(*lowest);
+        return {lowest, is_held_up ? earlier(due(*lowest), due(oldest)) : due(*lowest)};
+    }
+
+    /// The queue is one too long since `newcomer` joined it. In a tie, it is the one who goes.
+    void refuse_one_for(Caller& newcomer) noexcept {
+        Order& order = newcomer.group->order;
+        const Order::Heaviest heaviest = order.heaviest();
+        Caller& caller =
+            heaviest.pressure < order.pressure_of(newcomer) ? *heaviest.newest : newcomer;
+        order.blame(caller);
+        move(caller, Where::outside);  // first, so that its error counts only the others
+        refuse(caller, is_outage(*newcomer.group) ? Errc::unavailable : Errc::overloaded);
+    }
+
+    [[nodiscard]] WaitQueue<Caller>& watchers(Caller::Goal goal) noexcept {
+        return goal == Caller::Goal::ready ? ready_watchers_ : drain_watchers_;
+    }
+
+    State& state_;
+    Inventory& inventory_;
+    Capacity& capacity_;
+    std::uint64_t denials_ = 0;
+    WaitQueue<Caller> ready_watchers_;
+    WaitQueue<Caller> drain_watchers_;
+};
+
+}  // namespace lend::detail

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <lend/pool/manager/manager.hpp>
+#include <mutex>
+
+// Changing the options of a pool that runs.
+
+namespace lend::detail {
+
+/// Throws `std::invalid_argument` naming a field of `next` that is fixed or makes no sense.
+[[nodiscard]] inline PoolOptions validated_change(const PoolOptions& old, PoolOptions next,
+                                                  PoolKind kind) {
+    const Validator field("PoolOptions");
+    const char* const fixed = "cannot be changed once the pool is made";
+    field.require("name", next.name == old.name, fixed);
+    field.require("home", next.home == old.home, fixed);
+    field.require("observer", next.observer.is_copy_of(old.observer), fixed);
+    field.require("hooks_at_caller", next.hooks_at_caller == old.hooks_at_caller, fixed);
+    field.require("confined", next.confined == old.confined, fixed);
+    // A `resize` may have gone below `min_idle` or `reserved`, which is no fault of a change to
+    // something else.
+    const bool keeps_size = next.maximum == old.maximum && next.min_idle == old.min_idle &&
+                            next.reserved == old.reserved;
+    if (keeps_size) next.maximum = std::max({next.maximum, next.min_idle, next.reserved + 1});
+    next = validated(std::move(next), kind);
+    if (keeps_size) next.maximum = old.maximum;
+    return next;
+}
+
+/// A bare pool does not note when its resources were last good, nor in which order they came back.
+inline void catch_up_on_bare_pool(Inventory& inventory) noexcept {
+    State& state = inventory.state;
+    for (Slot& slot : inventory.slots) {
+        if (slot.stage() == Slot::Stage::checking) state.mark_unused(slot, slot.idle_since);
+    }
+    for (Group& group : inventory.groups) {
+        for (std::ptrdiff_t left = group.idle.size(); left > 0; --left) {
+            Slot& slot = group.idle.pop_front();
+            state.mark_unused(slot, slot.idle_since);
+            group.idle.push_back(slot);
+        }
+    }
+}
+
+/// Applies new options to what the pool holds, as if it had always had them. A waiter keeps the
+/// limit that it came with, and so does a hook that has begun. It is one change of
+/// `Manager::update`.
+inline void apply_options(Manager& pool, PoolOptions next) noexcept {
+    State& state = pool.state;
+    Inventory& inventory = pool.inventory;
+    const PoolOptions& options = state.options;
+    const TimePoint now = state.clock.now();
+    const bool has_new_lifetime = next.max_lifetime != options.max_lifetime;
+    const bool has_new_spares =
+        next.min_idle != options.min_idle || next.max_idle != options.max_idle;
+    const bool was_shedding = options.shed_after != forever;
+    if (state.is_bare) catch_up_on_bare_pool(inventory);
+    state.configure(std::move(next));
+    pool.capacity->reconfigured();
+
+    for (Group& group : inventory.groups) {
+        inventory.unwatch(group);
+        inventory.needs_plan(group);
+        group.breaker.end_pause_by(after(now, options.max_backoff));
+        if (has_new_spares) group.spare_limits = {};
+        if (!was_shedding) group.shedder = {};
+        while (group.idle.size() > options.max_idle && group.wants().any == 0)
+            inventory.drop_idle(group.idle.front(), DropReason::max_idle);
+    }
+    for (Slot& slot : inventory.slots) {
+        if (slot.stage() == Slot::Stage::opening || slot.stage() == Slot::Stage::closing) continue;
+        if (has_new_lifetime) pool.outcomes.draw_lifetime(slot);
+        inventory.unwatch(slot);
+        slot.good_until = never;
+        if (slot.stage() == Slot::Stage::lent)
+            state.watch(slot, after(slot.lent_at, options.leak_after));
+        if (slot.stage() != Slot::Stage::idle) continue;
+        const DropReason expiry = state.expiry(slot, now);
+        expiry != DropReason::none ? inventory.drop_idle(slot, expiry)
+                                   : state.schedule(*slot.group, slot);
+    }
+}
+
+/// `change` runs once, on a copy, and not under the pool's lock.
+template <std::invocable<PoolOptions&> Change>
+void reconfigure(Manager& pool, bool is_keyed, Change& change) {
+    State& state = pool.state;
+    std::unique_lock one_at_a_time(pool.reconfiguring);
+    const PoolOptions old = [&] {
+        const Guard guard(state.lock);
+        return state.options;
+    }();
+    PoolOptions next = old;
+    std::invoke(change, next);
+    next = validated_change(old, std::move(next), {is_keyed, static_cast<bool>(state.hooks.reset)});
+
+    Locked locked(state.lock);
+    one_at_a_time.unlock();
+    pool.update(std::move(locked), [&] {
+        if (next.maximum == old.maximum)
+            next.maximum = state.options.maximum;  // after any `resize`
+        if (!is_keyed) pool.outcomes.resize(next.maximum);
+        apply_options(pool, std::move(next));
+    });
+}
+
+}  // namespace lend::detail

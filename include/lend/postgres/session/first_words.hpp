@@ -1,0 +1,73 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <lend/postgres/libpq/libpq.hpp>
+#include <string_view>
+
+// What a statement's first words, or the tag of its answer, say of it.
+
+namespace lend::detail::pq {
+
+/// Drops blanks, empty statements and comments, which nest, from the front of `sql`.
+inline void skip_to_word(std::string_view& sql) noexcept {
+    for (std::size_t depth = 0; !sql.empty();) {
+        if (sql.starts_with("/*") || (depth > 0 && sql.starts_with("*/"))) {
+            sql.front() == '/' ? ++depth : --depth;
+            sql.remove_prefix(2);
+        } else if (depth > 0 || sql.substr(0, 1).find_first_of(" \t\r\n\f\v;") == 0) {
+            sql.remove_prefix(1);
+        } else if (sql.starts_with("--")) {
+            sql.remove_prefix(std::min(sql.find_first_of("\r\n"), sql.size()));
+        } else {
+            return;
+        }
+    }
+}
+
+[[nodiscard]] inline std::string_view take_word(std::string_view& sql) noexcept {
+    skip_to_word(sql);
+    const std::string_view word = sql.substr(0, sql.find_first_of(" \t\r\n\f\v;/-'$"));
+    sql.remove_prefix(word.size());
+    return word;
+}
+
+/// Whether it commits a transaction, or is the first phase of a two-phase commit. The server
+/// answers a commit that it has rolled back just as it answers a ROLLBACK.
+[[nodiscard]] inline bool commits(std::string_view sql) noexcept {
+    const std::string_view first = take_word(sql);
+    if (same_but_for_case(first, "prepare"))
+        return same_but_for_case(take_word(sql), "transaction");
+    return same_but_for_case(first, "commit") || same_but_for_case(first, "end");
+}
+
+[[nodiscard]] inline bool begins_with(std::string_view sql,
+                                      std::initializer_list<std::string_view> words) noexcept {
+    const std::string_view first = take_word(sql);
+    return std::ranges::any_of(words,
+                               [first](auto word) { return same_but_for_case(first, word); });
+}
+
+/// Even a SELECT may, through a function.
+[[nodiscard]] inline bool may_store(std::string_view sql) noexcept {
+    return !begins_with(sql, {"begin", "start", "set", "show"});
+}
+
+/// Whether it may have stored something though it has failed.
+[[nodiscard]] inline bool may_commit_inside(std::string_view sql) noexcept {
+    return begins_with(sql, {"call", "do"});
+}
+
+/// Whether the statement that got this answer, if any, may have made, changed or dropped an object.
+/// The tag of CREATE TABLE AS is SELECT.
+[[nodiscard]] inline bool may_redefine(PGresult* answer) noexcept {
+    if (answer == nullptr) return false;
+    const std::string_view tag = PQcmdStatus(answer);
+    if (PQresultStatus(answer) == PGRES_TUPLES_OK) return tag == "CALL";
+    return tag != "PREPARE TRANSACTION" &&
+           begins_with(tag, {"create", "alter", "drop", "select", "do", "call", "prepare",
+                             "deallocate", "discard"});
+}
+
+}  // namespace lend::detail::pq

@@ -1,0 +1,360 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <lend/postgres/rows.hpp>
+#include <lend/postgres/session/session.hpp>
+#include <lend/scheduler/home/errand.hpp>
+#include <lend/scheduler/run.hpp>
+#include <lend/task/chain/effect.hpp>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+// Three parties take turns with a session, perhaps on three threads:
+//
+// - A task of its user's, or a hook, for as long as it holds a `Turn`.
+// - The stopper, to which a task that is unwound leaves its turn. It runs in the background, has
+//   the server cancel the statement, and reads the answer. The next task waits for it.
+// - The errand that sends a reset which no borrower has come to take along. It never waits with the
+//   session, so it only holds the mutex.
+
+LEND_DETAIL_BEGIN_FRAMES
+
+namespace lend::detail::pq {
+
+class SharedSession {
+public:
+    using Self = std::shared_ptr<SharedSession>;
+
+    SharedSession(Owned<PGconn> connection, std::size_t statement_cache)
+        : session_(std::move(connection), statement_cache) {}
+
+    /// Before anyone else has it.
+    [[nodiscard]] Session& unshared() noexcept { return session_; }
+
+    static Task<pg::Result<pg::Rows>> query(Self self, Request request) {
+        Chain* const chain = co_await ThisChain();
+        Turn turn(self);
+        if (turn.must_wait()) co_await turn.wait();
+        if (!turn) co_return fail(turn.refusal());
+        if (const auto error = refusal_of(request)) {
+            co_await self->session_.spoil_transaction();
+            co_return fail(*error);
+        }
+        const OnExit noting([&] {
+            chain->note_effect(request.effect);
+            if (request.effect != nullptr) self->work_effect_ = request.effect;
+        });
+
+        Reply reply = co_await self->session_.run(request);
+        if (reply) co_return pg::Rows(std::move(*reply));
+        co_return fail(self->for_whole_work(std::move(reply).error()));
+    }
+
+    /// It waits for the server only if its user may go round lend.
+    static Task<pg::Result<void>> begin_transaction(Self self) {
+        Turn turn(self);
+        if (turn.must_wait()) co_await turn.wait();
+        if (!turn) co_return fail(turn.refusal());
+        Session& session = self->session_;
+        if (session.has_transaction())
+            co_return fail(Errors::with_state("25001", "a transaction is open already"));
+        session.begin_transaction();
+        turn.owns_transaction = true;
+        if (session.wire().is_exposed) co_await session.settle(true);
+        if (session.wire().is_lost()) co_return fail(self->for_whole_work(session.wire().loss()));
+        turn.owns_transaction = false;
+        co_return {};
+    }
+
+    /// `sql` is COMMIT or ROLLBACK.
+    static Task<pg::Result<void>> end_transaction(Self self, const char* sql) {
+        {
+            Turn turn(self);
+            if (turn.must_wait()) co_await turn.wait();
+            if (!turn) co_return fail(turn.refusal());
+            Session& session = self->session_;
+            if (!session.wire().is_lost()) {
+                if (session.withdraw_transaction()) co_return {};
+                if (!session.has_transaction())
+                    co_return fail(
+                        Errors::with_state("25P01", "the body has ended the transaction itself"));
+            }
+        }
+        Request request{sql, Parameters()};
+        const pg::Result<pg::Rows> rows = co_await query(self, std::move(request));
+        if (!rows) co_return fail(rows.error());
+        co_return {};
+    }
+
+    /// For a transaction that is unwound, which leaves no time for a round trip.
+    static void give_up_transaction(const Self& self) noexcept {
+        self->has_given_up_transaction_ = true;
+        const Turn turn(self);
+    }
+
+    // The hooks of a pool.
+
+    [[nodiscard]] bool is_clean() {
+        const std::lock_guard guard(mutex_);
+        return holder_ == Holder::nobody && session_.is_clean();
+    }
+
+    static Task<bool> ping(Self self) {
+        const Turn turn(self);
+        if (!turn) co_return false;
+        co_return co_await self->session_.ping();
+    }
+
+    /// Undoes what a borrower has left behind, or with `whole`, sees to it that this comes before
+    /// anything of the next one's. False if that cannot be done.
+    static Task<bool> reset(Self self, bool whole) {
+        std::uint64_t lease = 0;
+        {
+            Turn turn(self);
+            if (turn.must_wait()) {
+                self->has_outwaited_hook_ = true;
+                co_await turn.wait();
+                self->has_outwaited_hook_ = false;
+            }
+            if (!turn) co_return false;
+            Session& session = self->session_;
+            if (!whole) co_return co_await session.roll_back_and_unlisten();
+            if (!session.end_lease()) co_return false;
+            if (!session.can_defer_reset()) co_await session.settle(false);
+            if (!session.has_loose_end()) co_return !session.wire().is_lost();
+            lease = ++self->leases_;
+        }
+        Errand<Task<>>::start(*this_threads_loop(), send_reset(LooseEnd(self, lease)));
+        co_return true;
+    }
+
+    /// The server is to see a statement end before another connection takes the place of its own.
+    static Task<> await_stopper(Self self) {
+        if (self && !self->has_outwaited_hook_ && self->is_stopping())
+            co_await until_raised(self->stopped_);
+    }
+
+    // For `with`.
+
+    void begin_work() noexcept {
+        work_effect_ = nullptr;
+        is_in_work_ = true;
+    }
+
+    [[nodiscard]] const char* end_work() noexcept {
+        is_in_work_ = false;
+        return work_effect_;
+    }
+
+    void enter_pool() noexcept { is_entering_pool_ = true; }
+
+    /// libpq's object, with nothing owed and no answer unread. From now on lend defers nothing, so
+    /// this blocks at most once, or for a stopper. If the server is too slow for that, libpq is
+    /// still in pipeline mode, in which it refuses to run a statement and wait.
+    [[nodiscard]] static PGconn* expose(const Self& self) noexcept {
+        try {
+            // This thread may be running a loop, and so can run no other.
+            if (!self->expose_at_once())
+                start_thread("lend-postgres", [&self] { settle(self); }).join();
+        } catch (...) {  // NOLINT(bugprone-empty-catch): as if the server were too slow
+        }
+        return self->session_.wire().get();
+    }
+
+private:
+    enum class Holder : unsigned char { nobody, task, stopper };
+
+    /// How long a server may take to stop a statement.
+    static constexpr std::chrono::seconds patience{5};
+
+    /// A task's sole use of the session, if it could get that.
+    class Turn {
+    public:
+        explicit Turn(const Self& self) noexcept : self_(self) { try_take(); }
+        Turn(const Turn&) = delete;
+        Turn& operator=(const Turn&) = delete;
+
+        ~Turn() {
+            if (!*this) return;
+            if (owns_transaction) self_->session_.give_up_transaction();
+            end_turn(self_, may_leave_unanswered);
+        }
+
+        explicit operator bool() const noexcept { return self_ && found_ == Holder::nobody; }
+        [[nodiscard]] bool must_wait() const noexcept { return found_ == Holder::stopper; }
+
+        Task<> wait() {
+            for (; must_wait(); try_take()) co_await until_raised(self_->stopped_);
+        }
+
+        [[nodiscard]] pg::Error refusal() const {
+            return pg::Error(self_ ? "the connection is busy with another query"
+                                   : "the connection was moved from");
+        }
+
+        bool owns_transaction = false;      // so that one is given up if the turn ends now
+        bool may_leave_unanswered = false;  // what it has sent is for the next task to hear
+
+    private:
+        void try_take() noexcept {
+            if (!self_) return;
+            const std::lock_guard guard(self_->mutex_);
+            found_ = self_->holder_;
+            if (found_ != Holder::nobody) return;
+            self_->holder_ = Holder::task;
+            self_->pass_on_news();
+        }
+
+        const Self& self_;
+        Holder found_ = Holder::nobody;
+    };
+
+    /// The stopper's turn. If it ends too soon, nobody knows what the server is running.
+    class StoppersTurn {
+    public:
+        explicit StoppersTurn(Self its_self) noexcept : self(std::move(its_self)) {}
+        StoppersTurn(StoppersTurn&&) noexcept = default;
+
+        ~StoppersTurn() {
+            if (!self) return;
+            if (!is_done) self->session_.wire().sever();
+            const std::lock_guard guard(self->mutex_);
+            self->holder_ = Holder::nobody;
+            self->stopped_.raise();
+        }
+
+        Self self;
+        bool is_done = false;
+    };
+
+    /// The reset after one lease. However its errand ends, all of it has then gone out.
+    class LooseEnd {
+    public:
+        LooseEnd(const Self& self, std::uint64_t lease) noexcept : self_(self), lease_(lease) {}
+        LooseEnd(LooseEnd&&) noexcept = default;
+        ~LooseEnd() { send(false); }
+
+        /// False if nothing is left to send.
+        bool send(bool leaves_open) noexcept {
+            const Self self = self_.lock();
+            if (!self) return false;
+            const std::lock_guard guard(self->mutex_);
+            Session& session = self->session_;
+            if (self->holder_ != Holder::nobody || self->leases_ != lease_) return false;
+            try {
+                if (session.has_loose_end()) session.send_reset(leaves_open);
+            } catch (...) {
+                session.wire().sever();
+            }
+            return session.has_loose_end();
+        }
+
+    private:
+        std::weak_ptr<SharedSession> self_;
+        std::uint64_t lease_;
+    };
+
+    static void settle(const Self& self) noexcept try {
+        const auto in_turn = [&self]() -> Task<> {
+            Turn turn(self);
+            turn.may_leave_unanswered = true;
+            if (turn.must_wait()) co_await turn.wait();
+            if (turn) co_await self->session_.settle(true);
+        };
+        static_cast<void>(lend::run(in_turn().within(std::chrono::seconds(2))));
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the next statement settles it
+    }
+
+    /// A waiter on this loop gets one turn to take the reset along, which saves a write. Whoever
+    /// comes a little later saves at least the reset's round trip.
+    static Task<> send_reset(LooseEnd end) {
+        this_threads_loop()->gives_way = true;  // the borrower may be on another loop of the host's
+        co_await yield();
+        if (end.send(true)) co_await sleep(std::chrono::milliseconds(10));
+    }
+
+    [[nodiscard]] static std::optional<pg::Error> refusal_of(const Request& request) {
+        if (request.values.error()) return request.values.error();
+        if (request.sql.find('\0') != std::string::npos)
+            return Errors::with_state("22021", "the SQL holds a NUL");
+        if (request.sql.size() > Parameters::largest)
+            return Errors::with_state("54000", "the SQL is past the limit of 1,023 MiB");
+        return std::nullopt;
+    }
+
+    static void end_turn(const Self& self, bool may_leave_unanswered) noexcept {
+        self->pass_on_news();
+        Wire& wire = self->session_.wire();
+        // A statement that the server has not had whole never runs, unless the rest is sent.
+        if (wire.is_awaited() ? wire.is_half_sent() : wire.has_unsynced_statement()) wire.sever();
+        const bool needs_stopper = !wire.is_lost() && !may_leave_unanswered &&
+                                   (wire.is_awaited() || self->session_.owes_rollback());
+        {
+            const std::lock_guard guard(self->mutex_);
+            self->holder_ = needs_stopper ? Holder::stopper : Holder::nobody;
+            if (!needs_stopper) return;
+            self->stopped_.lower();
+        }
+        try {
+            finish_in_background(stop(StoppersTurn(self)), patience);
+        } catch (...) {  // NOLINT(bugprone-empty-catch): the turn has hung up as it ended
+        }
+    }
+
+    static Task<> stop(StoppersTurn turn) {
+        Session& session = turn.self->session_;
+        co_await session.stop();
+        turn.self->pass_on_news();
+        co_await session.spoil_transaction();
+        turn.is_done = true;
+    }
+
+    /// Tells the session what was said while someone else had it. For whoever has it now.
+    void pass_on_news() noexcept {
+        if (has_given_up_transaction_.exchange(false)) session_.give_up_transaction();
+        if (is_entering_pool_.exchange(false)) session_.enter_pool();
+    }
+
+    /// To the caller of `with`, a lost connection means that all of the work may run again. It
+    /// amends a `pg::Error` itself, but cannot reach one inside an error of its user's.
+    [[nodiscard]] pg::Error for_whole_work(pg::Error error) const {
+        const bool has_stored = is_in_work_ && work_effect_ != nullptr;
+        return error.is_connection_lost() && has_stored ? Errors::unknown("work", std::move(error))
+                                                        : error;
+    }
+
+    [[nodiscard]] bool is_stopping() noexcept {
+        const std::lock_guard guard(mutex_);
+        return holder_ == Holder::stopper;
+    }
+
+    /// False if the session must settle first.
+    [[nodiscard]] bool expose_at_once() noexcept {
+        const std::lock_guard guard(mutex_);
+        if (holder_ == Holder::nobody) pass_on_news();
+        session_.wire().is_exposed = true;
+        // The stopper's own thread cannot wait for it, but nor can the two run at once.
+        if (holder_ != Holder::nobody) return holder_ == Holder::task || on_shared_thread();
+        return session_.is_settled() || session_.wire().is_lost();
+    }
+
+    Session session_;
+    Signal stopped_;
+    std::atomic<const char*> work_effect_{nullptr};
+    std::atomic<bool> is_in_work_{false};
+    std::atomic<bool> has_given_up_transaction_{false};
+    std::atomic<bool> is_entering_pool_{false};
+    std::atomic<std::uint64_t> leases_{0};
+    bool has_outwaited_hook_ = false;  // the hooks', which run one after another
+
+    std::mutex mutex_;  // guards the holder, and the session while that is nobody
+    Holder holder_ = Holder::nobody;
+};
+
+}  // namespace lend::detail::pq
+
+LEND_DETAIL_END_FRAMES

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <lend/base/platform/platform.hpp>
+#include <lend/base/support/validate.hpp>
+#include <lend/scheduler/backend/poller.hpp>
+#include <memory>
+#include <string>
+
+namespace lend {
+
+enum class Backend : unsigned char {
+    automatic,  // what LEND_BACKEND says; else io_uring, or epoll where that is refused
+    io_uring,
+    epoll,
+#if LEND_PORTABLE
+    portable,  // tasks and timers, and no I/O; the only one there is in such a build
+#endif
+};
+
+struct SchedulerOptions {
+    Backend backend = Backend::automatic;
+    /// How many requests io_uring takes in one batch, 1 to 32,768. Any number may be in flight.
+    std::ptrdiff_t ring_entries = 256;
+};
+
+namespace detail {
+
+[[nodiscard]] inline SchedulerOptions validated(SchedulerOptions options) {
+    const Validator field("SchedulerOptions");
+    field.at_least("ring_entries", options.ring_entries, 1);
+    field.at_most("ring_entries", options.ring_entries, 32768);
+    return options;
+}
+
+struct OpenedBackend {
+    std::unique_ptr<Poller> poller;
+    Backend kind;
+    std::string fallback_reason;
+};
+
+}  // namespace detail
+}  // namespace lend

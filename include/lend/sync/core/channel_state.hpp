@@ -1,0 +1,185 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <lend/base/result.hpp>
+#include <lend/task/queue/queued.hpp>
+#include <lend/task/queue/wait_queue.hpp>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+// What a `Channel` shares with its waits, and those waits.
+
+namespace lend::detail {
+
+/// Each item has a list node of its own, so that putting one back can never fail.
+template <class T>
+struct ItemNode : Link<> {
+    std::optional<T> item;
+    std::uint64_t number = 0;  // in the order of sending
+};
+
+template <class T>
+class Sending;
+template <class T>
+class Receiving;
+
+template <class T>
+struct ChannelState {
+    explicit ChannelState(std::ptrdiff_t size) noexcept : capacity(size) {}
+    ChannelState(const ChannelState&) = delete;
+    ChannelState& operator=(const ChannelState&) = delete;
+
+    ~ChannelState() {
+        while (!buffer.empty()) delete &buffer.pop_front();
+    }
+
+    [[nodiscard]] bool has_room() const noexcept {
+        return buffer.size() < capacity || (buffer.empty() && !receivers.empty());
+    }
+
+    /// Matches the oldest items, senders and receivers until none can move.
+    void serve(Wakes& wakes) noexcept {
+        for (;;) {
+            if (!buffer.empty() && !receivers.empty()) {
+                Receiving<T>& receiver = receivers.pop_front();
+                receiver.node.reset(&buffer.pop_front());
+                wakes.grant(receiver);
+            } else if (!senders.empty() && has_room()) {
+                Sending<T>& sender = senders.pop_front();
+                sender.hand_over();
+                wakes.grant(sender);
+            } else {
+                break;
+            }
+        }
+        if (closed) receivers.refuse_all(Errc::closed, wakes);
+    }
+
+    /// Serves a newcomer in its turn. If that is now, it is still awake, and needs no wake.
+    template <class Attempt>
+    bool join(WaitQueue<Attempt>& queue, Attempt& attempt, bool patient) noexcept {
+        Wakes wakes;
+        const Guard guard(lock);
+        if (closed && std::is_same_v<Attempt, Sending<T>>) {
+            attempt.refuse(Errc::closed);
+            return true;
+        }
+        queue.push_back(attempt);
+        serve(wakes);
+        if (!attempt.done() && !patient) queue.refuse(attempt, Errc::timed_out, wakes);
+        if (!attempt.done()) attempt.fall_asleep();
+        return attempt.done();
+    }
+
+    Lock lock;  // guards all below
+    List<ItemNode<T>> buffer;
+    WaitQueue<Sending<T>> senders;
+    WaitQueue<Receiving<T>> receivers;
+    const std::ptrdiff_t capacity;
+    std::uint64_t sent = 0;
+    bool closed = false;
+};
+
+template <class T>
+struct SendRequest {
+    using Value = Result<void>;
+    using Attempt = Sending<T>;
+
+    explicit SendRequest(std::shared_ptr<ChannelState<T>> to)
+        : channel(std::move(to)), node(std::make_unique<ItemNode<T>>()) {}
+
+    std::shared_ptr<ChannelState<T>> channel;
+    std::unique_ptr<ItemNode<T>> node;
+    void* source = nullptr;                              // moved from only once the item is taken
+    void (*fill)(ItemNode<T>&, void* source) = nullptr;  // null if the node has its item already
+};
+
+template <class T>
+class Sending final : public LoneWaiter<Sending<T>> {
+public:
+    explicit Sending(SendRequest<T>&& request)
+        : LoneWaiter<Sending>(unspent(request.channel).lock, unspent(request.channel).senders),
+          request_(std::move(request)) {}
+
+    bool enter(Chain* chain, bool patient = true) noexcept {
+        this->belong_to(chain);
+        return request_.channel->join(request_.channel->senders, *this, patient);
+    }
+
+    /// Under the channel's lock.
+    void hand_over() noexcept {
+        try {
+            if (request_.fill != nullptr) request_.fill(*request_.node, request_.source);
+            request_.node->number = ++request_.channel->sent;
+            request_.channel->buffer.push_back(*request_.node.release());
+        } catch (...) {
+            error_ = std::current_exception();
+        }
+    }
+
+    static void forfeit() noexcept {}
+
+    Result<void> finish() const {
+        if (error_) std::rethrow_exception(error_);
+        if (this->refused()) return fail(this->refusal());
+        return {};
+    }
+
+private:
+    [[nodiscard]] bool stands() const noexcept override { return true; }
+
+    SendRequest<T> request_;
+    std::exception_ptr error_;
+};
+
+template <class T>
+struct ReceiveRequest {
+    using Value = Result<T>;
+    using Attempt = Receiving<T>;
+
+    std::shared_ptr<ChannelState<T>> channel;
+};
+
+template <class T>
+class Receiving final : public LoneWaiter<Receiving<T>> {
+public:
+    static constexpr bool revocable = true;
+
+    explicit Receiving(ReceiveRequest<T>&& request)
+        : LoneWaiter<Receiving>(unspent(request.channel).lock, unspent(request.channel).receivers),
+          channel_(std::move(request.channel)) {}
+    ~Receiving() { forfeit(); }
+
+    bool enter(Chain* chain, bool patient = true) noexcept {
+        this->belong_to(chain);
+        return channel_->join(channel_->receivers, *this, patient);
+    }
+
+    /// Returns the item to its place at the front, even past the capacity.
+    void forfeit() noexcept {
+        if (!node) return;
+        Wakes wakes;
+        const Guard guard(channel_->lock);
+        channel_->buffer.insert_sorted(*node.release(),
+                                       [](const ItemNode<T>& each) { return each.number; });
+        channel_->serve(wakes);
+    }
+
+    Result<T> finish() {
+        if (!node) return fail(this->refusal());
+        Result<T> item(std::move(*node->item));
+        node.reset();
+        return item;
+    }
+
+    std::unique_ptr<ItemNode<T>> node;
+
+private:
+    std::shared_ptr<ChannelState<T>> channel_;
+};
+
+}  // namespace lend::detail

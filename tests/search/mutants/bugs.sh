@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# bug NAME HEADER RIGHT WRONG: RIGHT is text that occurs exactly once in include/lend/HEADER.
+
+bug 'a pool forgets to wake a caller for its plain hook' pool/manager/admission.hpp \
+    'inventory_.effects->wakes.notify(caller);' ''
+bug 'a slot is leaked when its caller is unwound after the grant' pool/core/acquire.hpp \
+    'slot.state->end_lease(slot, DropReason::none);' ''
+bug 'try_acquire jumps the queue of a pool' pool/core/state.hpp \
+    '!group.queue.can_take(Bare ? 1 : group.limits.lend_from)' 'group.idle.size() < group.limits.lend_from'
+bug 'a give-back goes to the youngest caller' pool/core/state.hpp \
+    'group.queue.release_to_oldest();' 'group.queue.waiting() < 2 ? group.queue.release_to_oldest()
+        : [&] { auto* c = group.queue.at(1); group.queue.remove(*c); return c; }();'
+bug 'a slot is freed before its resource is closed' pool/manager/manager.hpp \
+    'hooks_.dispose(*dropped, now);' '--state.slots; --state.closing;
+        hooks_.dispose(*dropped, now); ++state.slots; ++state.closing;'
+bug 'a hook runs under the lock' pool/core/state.hpp \
+    'verdict = hooks.reset.passes(slot) ?' 'verdict = (Guard(lock), hooks.reset.passes(slot)) ?'
+bug 'a key opens one resource above its maximum' pool/keyed/shared_total.hpp \
+    'std::min(state_.options.maximum, state_.maximum)' 'std::min(state_.options.maximum + 1, state_.maximum)'
+bug 'a growing resize wakes nobody' pool/manager/outcomes.hpp \
+    'capacity_.resized(maximum - std::exchange(state_.maximum, maximum));' \
+    'return capacity_.resized(maximum - std::exchange(state_.maximum, maximum));'
+bug 'the fast path takes back an invalidated resource' pool/core/state.hpp \
+    'slot.generation == group.limits.generation' 'group.generation == group.limits.generation'
+bug 'room reserved for a key is never released' pool/keyed/shared_total.hpp \
+    'room_.release(std::exchange(group.promised, kept) - kept);' 'group.promised = kept;'
+bug 'a failed open answers the youngest caller' pool/manager/admission.hpp \
+    'refuse(*first, why, fault);' \
+    'refuse(*group.queue.at(group.queue.waiting() - 1), why, fault);'
+bug 'a stalled open covers the next caller' pool/manager/caller_steps.hpp \
+    'while (!opens->empty() &&' 'while (false &&'
+bug 'a stalled check covers the next caller' pool/manager/caller_steps.hpp \
+    'if (had_check) outcomes_.check_stalled(group);' ''
+bug "a pool with limits goes by its loop's last reading of the clock" pool/core/state.hpp \
+    'if (Bare || loop == untimed_home_) return' 'if (home_ != nullptr && loop != nullptr) return'
+bug 'an open that its home cuts short never starts again' pool/manager/outcomes.hpp \
+    'inventory_.add_job(slot, nullptr)' 'void()'
+bug "a pool's timer is not set at its next home" pool/manager/manager.hpp \
+    'home_.call(inventory.timers.next(),' \
+    'home_.call(here != nullptr ? never : inventory.timers.next(),'
+bug 'a caller who comes after invalidate gets an older open' pool/manager/outcomes.hpp \
+    'group.invalidated_after = state_.last_sequence;' 'group.invalidated_after = Slot::lost;'
+bug 'a draining pool lends to a newcomer' pool/manager/planner.hpp \
+    'const bool is_unwanted = state_.is_draining &&' 'const bool is_unwanted = false &&'
+bug 'a caller who wants a fresh resource gets an older open' pool/core/group.hpp \
+    'first_fresh->ticket() < began' 'began > 0'
+bug 'no idle resource makes room for a fresh one' pool/manager/planner.hpp \
+    'while (group.idle.size() > group.idle_to_check &&' 'while (false &&'
+bug 'new options do not reach the idle resources' pool/manager/reconfigure.hpp \
+    'if (has_new_lifetime) pool.outcomes.draw_lifetime(slot);' ''
+bug 'a key waits for ever beside a resource that has reached min_lifetime' pool/keyed/shared_total.hpp \
+    'state_.watch(group, group.all_young_until);' ''
+bug 'the fast path lends the reserve' pool/core/state.hpp 'Bare ? 1 : group.limits.lend_from' '1'
+bug 'a lower priority goes first' pool/core/order.hpp \
+    '{-std::int64_t{caller.priority()},' '{std::int64_t{caller.priority()},'
+bug 'what a tenant holds does not count' pool/core/order.hpp 'tenant.held, tenant.used' '0, tenant.used'
+bug 'the fast path hands a resource past a ranked caller' pool/manager/planner.hpp \
+    'group.order.is_first_come_first_served() &&' 'true || group.order.has_ranked_waiters() && !state_.stopped &&'
+bug 'min_idle fights max_idle' pool/manager/outcomes.hpp \
+    'group.spare_limits.restrain(options_, now());' ''
+bug 'min_idle fights idle_timeout' pool/core/plan.hpp \
+    'later(surplus_since, idle_since)' 'idle_since'
+
+bug 'a cancelled request for permits leaves the next one asleep' sync/permit.hpp \
+    'state_->refuse(*this, why, wakes);' 'return state_->refuse(*this, why, wakes);'
+bug 'permits are leaked when their caller is unwound after the grant' sync/permit.hpp \
+    'if (std::exchange(granted, false)) state_->release(permits);' ''
+bug 'a small request for permits jumps the queue' sync/core/permit_queue.hpp \
+    '!has_waiters() && count <= available_' 'count <= available_'
+bug 'a request above a shrunken total waits for ever' sync/core/permit_state.hpp \
+    'if (caller.permits > total)' 'if (caller.permits > total + 1)'
+bug 'an unwound receiver loses its item' sync/core/channel_state.hpp \
+    '~Receiving() { forfeit(); }' '~Receiving() {}'
+bug 'a received item is put back as well' sync/core/channel_state.hpp \
+    'node.reset();' ''
+bug "an unwound receiver's item goes to the back" sync/core/channel_state.hpp \
+    'return each.number;' 'return 0 * each.number;'
+bug 'a send that was taken is unwound' sync/core/channel_state.hpp \
+    'stands() const noexcept override { return true; }' 'stands() const noexcept override { return false; }'
+bug 'a channel holds one item too many' sync/core/channel_state.hpp \
+    'buffer.size() < capacity' 'buffer.size() <= capacity'
