@@ -25,6 +25,7 @@ elseif(NOT LEND_USE_IO_URING)
 endif()
 include(LendBackends)
 include(LendAddOns)
+include(LendCompiled)
 include(LendPackage)
 
 if(NOT PROJECT_IS_TOP_LEVEL)

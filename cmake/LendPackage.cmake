@@ -8,7 +8,8 @@ include(CMakePackageConfigHelpers)
 
 write_basic_package_version_file("${PROJECT_BINARY_DIR}/lendConfigVersion.cmake"
     COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
-set(package_files cmake/lendConfig.cmake cmake/LendAddOns.cmake cmake/LendBackends.cmake)
+set(package_files cmake/lendConfig.cmake cmake/LendAddOns.cmake cmake/LendBackends.cmake
+    cmake/LendCompiled.cmake)
 
 # CMake refuses to export a parent's target unless all that it links is in some export set. That is
 # opt-in, since it also refuses a target that is in two, and the parent may have put lend in its own.

@@ -38,7 +38,7 @@ def enumerator(value):
 class PoolPrinter:
     def __init__(self, value):
         self.title = gdb.types.get_basic_type(value.type).tag.partition("<")[0]
-        self.state = target_of(value["pool_"])["state"]
+        self.state = target_of(value["share_"]["state"]).dereference()
 
     def to_string(self):
         def count(name):

@@ -1,7 +1,7 @@
-// Eight tasks share a pool of two, which is a channel of idle resources. It includes only the parts
-// of Asio that it uses, which is faster than <boost/asio.hpp>.
+// The README's program on Boost.Asio, whose pool is a channel of idle resources. It includes only
+// the parts of Asio that it uses, which is faster than <boost/asio.hpp>.
 #include <chrono>
-#include <cstdio>
+#include <iostream>
 #include <utility>
 // After <utility>, which some versions of Asio use without including it.
 #include <boost/asio/co_spawn.hpp>
@@ -16,25 +16,30 @@ namespace asio = boost::asio;
 using namespace asio::experimental::awaitable_operators;
 using namespace std::chrono_literals;
 
-using Pool = asio::experimental::concurrent_channel<void(boost::system::error_code, int)>;
+struct Connection {
+    int number;
+};
 
-asio::awaitable<void> borrow(Pool& pool, int& served) {
-    asio::steady_timer timer(pool.get_executor(), 10s);
-    auto lease =
-        co_await (pool.async_receive(asio::use_awaitable) || timer.async_wait(asio::use_awaitable));
-    if (lease.index() != 0) co_return;
-    timer.expires_after(1ms);
+using Pool = asio::experimental::concurrent_channel<void(boost::system::error_code, Connection)>;
+
+asio::awaitable<int> query(Pool& pool) {
+    const Connection connection = co_await pool.async_receive(asio::use_awaitable);
+    asio::steady_timer timer(pool.get_executor(), 10ms);
     co_await timer.async_wait(asio::use_awaitable);
-    served += std::get<0>(lease);
-    pool.try_send(boost::system::error_code(), std::get<0>(lease));
+    pool.try_send(boost::system::error_code(), connection);
+    co_return connection.number;
+}
+
+asio::awaitable<void> request(Pool& pool) {
+    asio::steady_timer timer(pool.get_executor(), 1s);
+    auto served = co_await (query(pool) || timer.async_wait(asio::use_awaitable));
+    std::cout << "served by connection " << std::get<0>(served) << '\n';
 }
 
 int main() {
-    int served = 0;
     asio::io_context io;
     Pool pool(io, 2);
-    for (int i = 0; i < 2; ++i) pool.try_send(boost::system::error_code(), 1);
-    for (int i = 0; i < 8; ++i) asio::co_spawn(io, borrow(pool, served), asio::detached);
+    for (int i = 1; i <= 2; ++i) pool.try_send(boost::system::error_code(), Connection{i});
+    for (int i = 0; i < 3; ++i) asio::co_spawn(io, request(pool), asio::detached);
     io.run();
-    std::printf("%d served\n", served);
 }

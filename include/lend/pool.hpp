@@ -8,4 +8,9 @@
 #include <lend/pool/pool.hpp>
 #include <lend/scheduler.hpp>
 
+#if !LEND_COMPILED
+#include <lend/pool/keyed/definitions.hpp>
+#include <lend/pool/manager/definitions.hpp>
+#endif
+
 #include <lend/base/macros_on.hpp>

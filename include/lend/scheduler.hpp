@@ -3,7 +3,6 @@
 #include <lend/base/macros_off.hpp>
 
 #include <lend/scheduler/group.hpp>
-#include <lend/scheduler/home/background.hpp>
 #include <lend/scheduler/host_executor.hpp>
 #include <lend/scheduler/run.hpp>
 #include <lend/scheduler/scheduler.hpp>

@@ -3,8 +3,6 @@
 #include <lend/base/macros_off.hpp>
 
 #include <lend/base.hpp>
-#include <lend/scheduler/home/background.hpp>
-#include <lend/scheduler/home/posted_loop.hpp>  // where another library's coroutine waits
 #include <lend/task/all.hpp>
 #include <lend/task/executor.hpp>
 #include <lend/task/on.hpp>
@@ -13,5 +11,9 @@
 #include <lend/task/sleep.hpp>
 #include <lend/task/task.hpp>
 #include <lend/task/time_left.hpp>
+
+#if !LEND_COMPILED
+#include <lend/scheduler/home/definitions.hpp>  // where another library's coroutine waits
+#endif
 
 #include <lend/base/macros_on.hpp>

@@ -28,7 +28,7 @@ class Lend(ConanFile):
         self.version = re.search(r'LEND_VERSION_STRING "(.+)"', header).group(1)
 
     def export_sources(self):
-        for folder in ("include", "gdb"):
+        for folder in ("include", "gdb", "cmake"):
             copy(self, "*", os.path.join(self._checkout, folder),
                  os.path.join(self.export_sources_folder, folder), excludes="__pycache__")
         copy(self, "LICENSE", self._checkout, self.export_sources_folder)
@@ -54,6 +54,7 @@ class Lend(ConanFile):
 
     def package(self):
         copy(self, "include/*", self.source_folder, self.package_folder)
+        copy(self, "cmake/LendCompiled.cmake", self.source_folder, self.package_folder)
         copy(self, "gdb/*", self.source_folder, os.path.join(self.package_folder, "share", "lend"))
         copy(self, "LICENSE", self.source_folder, os.path.join(self.package_folder, "licenses"))
 
@@ -66,6 +67,7 @@ class Lend(ConanFile):
     def package_info(self):
         # Otherwise lend::lend would also name the sum of the components.
         self.cpp_info.set_property("cmake_target_name", "lend::all")
+        self.cpp_info.set_property("cmake_build_modules", ["cmake/LendCompiled.cmake"])
         has_ring = self.options.get_safe("with_io_uring")
         core = self._component("lend", ["liburing::liburing"] if has_ring else [])
         core.set_property("pkg_config_name", "lend")

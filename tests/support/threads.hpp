@@ -29,7 +29,7 @@ inline Task<std::thread::id> current_thread() { co_return this_thread(); }
 
 /// By the time that this returns, that thread has run what was ready there.
 inline std::thread::id background_thread() {
-    return run(detail::On<Task<std::thread::id>>(*detail::background_loop<>(), current_thread()));
+    return run(detail::On<Task<std::thread::id>>(*detail::background_loop(), current_thread()));
 }
 
 /// 0 off Linux, where a comparison of two counts so shows nothing.

@@ -8,6 +8,15 @@
 #error "lend needs exceptions: build without -fno-exceptions"
 #endif
 
+// Define it as 1 where one file of the program includes <lend/src.hpp>.
+#ifndef LEND_COMPILED
+#define LEND_COMPILED 0
+#endif
+
+// Begins the definition of a function that the other headers only declare. <lend/src.hpp> empties
+// it, and so compiles those functions, and all that only they reach, once for a whole program.
+#define LEND_DETAIL_DEFINE inline
+
 // Marks what shared libraries must agree on, even if they are built with hidden visibility.
 #ifdef _WIN32
 #define LEND_DETAIL_SHARED

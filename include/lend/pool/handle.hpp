@@ -1,9 +1,8 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 #include <lend/pool/core/watch.hpp>
-#include <lend/pool/manager/reconfigure.hpp>
-#include <lend/pool/manager/snapshot.hpp>
 #include <lend/task/queue/queued.hpp>
 
 namespace lend {
@@ -25,7 +24,7 @@ public:
 
     /// Drops the idle resources, cancels opens, and answers `closed` from now on. Leases stay
     /// valid. Destroying the last handle does the same.
-    void stop() const noexcept { pool_->stop(); }
+    void stop() const noexcept { stop_pool(state()); }
     void close() const noexcept { stop(); }
 
     /// Ends when `min_idle` resources are open, or without `retry_opens`, when an open fails.
@@ -44,7 +43,7 @@ public:
     /// Below 1 is taken as 1. The excess is dropped, lent resources as they return.
     template <std::integral Count>
     void resize(Count maximum) const noexcept {
-        pool_->update([&] { pool_->outcomes.resize(maximum < 1 ? 1 : to_count(maximum)); });
+        resize_pool(state(), maximum < 1 ? 1 : to_count(maximum));
     }
 
     /// Has `change` edit the options. All of it takes effect, or after an exception, nothing.
@@ -52,58 +51,54 @@ public:
     template <std::invocable<PoolOptions&> Change>
     void reconfigure(Change change) const {
         require_callable(change, "reconfigure");
-        detail::reconfigure(*pool_, group_ == nullptr, change);
+        reconfigure_pool(state(), std::ref(change));
     }
 
     /// Completes a failover: no later caller gets what is open or opening now. Lent resources are
     /// dropped as they return, opens and checks are cancelled, and past failures are forgotten.
-    void invalidate() const noexcept {
-        pool_->update([this] {
-            for (Group& group : pool_->inventory.groups) pool_->outcomes.invalidate(group);
-        });
-    }
+    void invalidate() const noexcept { invalidate_pool(state()); }
 
     [[nodiscard]] std::ptrdiff_t maximum() const noexcept {
-        const Guard guard(pool_->state.lock);
-        return pool_->state.maximum;
+        const Guard guard(state().lock);
+        return state().maximum;
     }
 
     [[nodiscard]] std::ptrdiff_t idle_count() const noexcept {
-        const Guard guard(pool_->state.lock);
-        return pool_->state.idle;
+        const Guard guard(state().lock);
+        return state().idle;
     }
 
     /// Idle plus lent.
     [[nodiscard]] std::ptrdiff_t open_count() const noexcept {
-        const Guard guard(pool_->state.lock);
-        return pool_->state.idle + pool_->inventory.counts().lent;
+        const Guard guard(state().lock);
+        return state().idle + state().lent();
     }
 
-    [[nodiscard]] Stats stats() const { return pool_->stats(group_ == nullptr); }
+    [[nodiscard]] Stats stats() const { return stats_of_pool(state()); }
 
     /// The counts, then a line for each lease and waiter, with its age and its file and line.
-    [[nodiscard]] std::string describe() const { return description(pool_->inventory); }
+    [[nodiscard]] std::string describe() const { return describe_pool(state()); }
 
 protected:
-    Handle(std::shared_ptr<Manager> pool, Group* group) noexcept
-        : pool_(std::move(pool)), group_(group) {}
+    explicit Handle(PoolShare share) noexcept : share_(std::move(share)) {}
     ~Handle() = default;
 
-    std::shared_ptr<Manager> pool_;
-    Group* group_;  // null if it has several
+    [[nodiscard]] State& state() const noexcept { return *share_.state; }
+
+    PoolShare share_;
 
 private:
     /// For `with`, when its caller has no executor.
     [[nodiscard]] friend bool launch_at_home_of(const Handle& handle, Root& root, Guest guest) {
-        return handle.pool_->state.slow.launch_at_home(root, guest);
+        return handle.state().slow.launch_at_home(root, guest);
     }
 
     [[nodiscard]] friend const State* state_of(const Handle& handle) noexcept {
-        return &handle.pool_->state;
+        return &handle.state();
     }
 
     QueuedWait<WatchRequest<Failure>> watch(Caller::Goal goal) const noexcept {
-        return QueuedWait<WatchRequest<Failure>>({pool_->state.self.lock(), group_, goal});
+        return QueuedWait<WatchRequest<Failure>>({state().self.lock(), share_.group, goal});
     }
 };
 

@@ -31,9 +31,9 @@ public:
     /// A total below 1 is taken as 1. The options apply to each key; `min_idle` must be 0.
     template <std::integral Count>
     [[nodiscard]] static KeyedPool of(Count total, PoolOptions per_key, Hooks hooks) {
-        return KeyedPool(detail::Manager::start<detail::SharedTotal>(
-            std::move(per_key), detail::erase_hooks(std::move(hooks)),
-            total < 1 ? 1 : detail::to_count(total)));
+        return KeyedPool(detail::start_keyed_pool(total < 1 ? 1 : detail::to_count(total),
+                                                  std::move(per_key),
+                                                  detail::erase_hooks(std::move(hooks))));
     }
 
     template <std::integral Count, class Open, class Reusable = std::nullptr_t>
@@ -101,7 +101,7 @@ public:
 
     [[nodiscard]] std::optional<Lease<Resource>> try_acquire(const Key& key,
                                                              Place place = {}) const {
-        detail::Pin pin(*this->pool_, key);
+        detail::Pin pin(this->state(), key);
         auto lease = detail::Acquire::try_now<Resource>(pin.group(), place, true);
         if (lease) pin.leave_to_slot();
         return lease;
@@ -112,24 +112,21 @@ public:
 
     /// Of one key. Its totals start over once it has been forgotten.
     [[nodiscard]] Stats stats(const Key& key) const {
-        const std::size_t hash = std::hash<Key>()(key);
-        return detail::stats_of_group(this->pool_->state,
-                                      [&] { return detail::find_group(*this->pool_, key, hash); });
+        return detail::stats_of_key(this->state(), detail::Sought<Key>(key));
     }
 
     /// The same for one key.
     void invalidate(const Key& key) const {
-        const detail::Pin pin(*this->pool_, key);
-        this->pool_->update([&] { this->pool_->outcomes.invalidate(pin.group()); });
+        detail::invalidate_pool(this->state(), &detail::Pin(this->state(), key).group());
     }
 
 private:
-    explicit KeyedPool(std::shared_ptr<detail::Manager> pool) noexcept
-        : detail::Handle<Failure>(std::move(pool), nullptr) {}
+    explicit KeyedPool(detail::PoolShare share) noexcept
+        : detail::Handle<Failure>(std::move(share)) {}
 
     template <class Options>
     Acquire<Options> acquire_with(const Key& key, Options options, Place place) const {
-        return Acquire<Options>({detail::Pin(*this->pool_, key), options, place});
+        return Acquire<Options>({detail::Pin(this->state(), key), options, place});
     }
 };
 

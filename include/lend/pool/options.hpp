@@ -73,49 +73,5 @@ namespace detail {
                      o.leak_after}) != forever;
 }
 
-/// What else decides whether a pool's options make sense.
-struct PoolKind {
-    bool is_keyed = false;
-    bool has_reset = false;
-};
-
-/// Throws `std::invalid_argument` naming the first field that makes no sense.
-[[nodiscard]] inline PoolOptions validated(PoolOptions options, PoolKind kind) {
-    if (options.maximum < 1) options.maximum = 1;
-    const Validator field("PoolOptions");
-    field.require("min_idle", !kind.is_keyed || options.min_idle == 0, "must be 0 in a KeyedPool");
-    field.at_least("min_idle", options.min_idle, 0);
-    field.at_most("min_idle", options.min_idle, 1'000'000);
-    field.at_least("max_idle", options.max_idle, 0);
-    field.at_least("max_waiters", options.max_waiters, 0);
-    field.at_least("max_opening", options.max_opening, 1);
-    field.at_least("max_uses", options.max_uses, 1);
-    field.at_least("fail_fast_after", options.fail_fast_after, 1);
-    field.require("min_idle", options.min_idle <= options.maximum, "must not be above maximum");
-    field.require("min_idle", options.min_idle <= options.max_idle, "must not be above max_idle");
-    field.positive("acquire_timeout", options.acquire_timeout);
-    field.positive("open_timeout", options.open_timeout);
-    field.positive("hook_timeout", options.hook_timeout);
-    field.positive("idle_timeout", options.idle_timeout);
-    field.positive("max_lifetime", options.max_lifetime);
-    field.require("check_after", options.check_after >= Duration(), "must not be negative");
-    field.positive("keepalive", options.keepalive);
-    field.positive("shed_after", options.shed_after);
-    field.positive("leak_after", options.leak_after);
-    field.require("backoff", options.backoff > Duration() && options.backoff != forever,
-                  "must be above zero, and not forever");
-    field.require("max_backoff", options.max_backoff >= options.backoff,
-                  "must not be below backoff");
-    field.require("reuse", options.reuse <= Reuse::oldest_first,
-                  "must be newest_first or oldest_first");
-    field.require("min_lifetime", options.min_lifetime >= Duration(), "must not be negative");
-    field.at_least("reserved", options.reserved, 0);
-    field.require("reserved", options.reserved < options.maximum, "must be below maximum");
-    field.require("confined", !options.confined || options.home != nullptr, "needs a home");
-    field.require("reset_unsettled", !options.reset_unsettled || kind.has_reset,
-                  "needs a reset hook");
-    return options;
-}
-
 }  // namespace detail
 }  // namespace lend

@@ -26,9 +26,7 @@ public:
 
     /// Throws `std::invalid_argument` naming an option that makes no sense.
     [[nodiscard]] static Pool of(PoolOptions options, Hooks hooks) {
-        const std::ptrdiff_t maximum = std::max<std::ptrdiff_t>(options.maximum, 1);
-        return Pool(detail::Manager::start<detail::SingleGroup>(
-            std::move(options), detail::erase_hooks(std::move(hooks)), maximum));
+        return Pool(detail::start_pool(std::move(options), detail::erase_hooks(std::move(hooks))));
     }
 
     template <class Open, class Reusable = std::nullptr_t>
@@ -50,57 +48,49 @@ public:
     /// A cancelled caller takes no slot.
     [[nodiscard("await it, or call wait()")]] Acquire<detail::NoOptions> acquire(
         Place place = {}) const noexcept {
-        return Acquire<detail::NoOptions>({this->group_, place, {}});
+        return Acquire<detail::NoOptions>({this->share_.group, place, {}});
     }
 
     template <class = void>  // so that `acquire({})` means the other
     [[nodiscard("await it, or call wait()")]] Acquire<AcquireOptions> acquire(
         AcquireOptions options, Place place = {}) const noexcept {
-        return Acquire<AcquireOptions>({this->group_, place, options});
+        return Acquire<AcquireOptions>({this->share_.group, place, options});
     }
 
     /// Acquires, runs `work` on the resource where the caller runs, and gives it back if that
     /// succeeds. After an error, an exception or a cancellation the lease is unsettled.
     template <detail::WorkOn<Resource> Work>
     With<detail::NoOptions, Work> with(Work&& work, Place place = {}) const {
-        return {
-            {this->pool_, this->group_, {}, place}, std::forward<Work>(work), detail::NoJudge()};
+        return {{this->share_, {}, place}, std::forward<Work>(work), detail::NoJudge()};
     }
 
     /// `judge` gives an `OnError` for the work's error. One that gives a `bool` has the work run
     /// once more if it accepts the error of a resource that had been idle.
     template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
     With<detail::NoOptions, Work, Judge> with(Work&& work, Judge&& judge, Place place = {}) const {
-        return {{this->pool_, this->group_, {}, place},
-                std::forward<Work>(work),
-                std::forward<Judge>(judge)};
+        return {{this->share_, {}, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
     }
 
     template <detail::WorkOn<Resource> Work>
     With<AcquireOptions, Work> with(AcquireOptions options, Work&& work, Place place = {}) const {
-        return {{this->pool_, this->group_, options, place},
-                std::forward<Work>(work),
-                detail::NoJudge()};
+        return {{this->share_, options, place}, std::forward<Work>(work), detail::NoJudge()};
     }
 
     template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
     With<AcquireOptions, Work, Judge> with(AcquireOptions options, Work&& work, Judge&& judge,
                                            Place place = {}) const {
-        return {{this->pool_, this->group_, options, place},
-                std::forward<Work>(work),
-                std::forward<Judge>(judge)};
+        return {
+            {this->share_, options, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
     }
 
     /// An idle resource that is due no check, or nothing. It never opens one or jumps the queue.
     /// If the next is due a check, that begins, so that a later try can succeed.
     [[nodiscard]] std::optional<Lease<Resource>> try_acquire(Place place = {}) const noexcept {
-        return detail::Acquire::try_now<Resource>(*this->group_, place, true);
+        return detail::Acquire::try_now<Resource>(*this->share_.group, place, true);
     }
 
 private:
-    explicit Pool(const std::shared_ptr<detail::Manager>& pool) noexcept
-        : detail::Handle<Failure>(pool, &static_cast<detail::SingleGroup&>(*pool->capacity).group) {
-    }
+    explicit Pool(detail::PoolShare share) noexcept : detail::Handle<Failure>(std::move(share)) {}
 };
 
 template <std::move_constructible R, class Failure>
@@ -110,17 +100,16 @@ struct Pool<R, Failure>::Lender {
     using Error = PoolError<Failure>;
 
     [[nodiscard]] Acquire<Options> acquire() const noexcept {
-        return Acquire<Options>({group, place, options});
+        return Acquire<Options>({share.group, place, options});
     }
     [[nodiscard]] Acquire<AcquireOptions> acquire_fresh(const detail::State*) const noexcept {
-        return Acquire<AcquireOptions>({group, place, detail::made_fresh(options)});
+        return Acquire<AcquireOptions>({share.group, place, detail::made_fresh(options)});
     }
     [[nodiscard]] bool launch_at_home(detail::Root& root, detail::Guest guest) const {
-        return pool->state.slow.launch_at_home(root, guest);
+        return share.state->slow.launch_at_home(root, guest);
     }
 
-    std::shared_ptr<detail::Manager> pool;  // as a handle has it; moving a handle would copy this
-    detail::Group* group;
+    detail::PoolShare share;
     [[no_unique_address]] Options options;
     detail::KeptPlace place;
 };

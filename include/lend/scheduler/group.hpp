@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <lend/base/program/forks.hpp>
+#include <lend/base/support/validate.hpp>
 #include <lend/scheduler/threads/scheduler_thread.hpp>
 #include <memory>
 #include <stdexcept>

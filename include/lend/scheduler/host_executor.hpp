@@ -7,7 +7,7 @@
 #include <lend/scheduler/ticket.hpp>
 #include <lend/task/foreign/bridge.hpp>
 #include <lend/task/loop/hosted_loop.hpp>
-#include <lend/task/loop/hosts.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <memory>
 #include <optional>
 #include <stdexcept>

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <lend/base/platform/platform.hpp>
-#include <lend/base/support/validate.hpp>
 #include <lend/scheduler/backend/poller.hpp>
 #include <memory>
 #include <string>
@@ -25,13 +24,6 @@ struct SchedulerOptions {
 };
 
 namespace detail {
-
-[[nodiscard]] inline SchedulerOptions validated(SchedulerOptions options) {
-    const Validator field("SchedulerOptions");
-    field.at_least("ring_entries", options.ring_entries, 1);
-    field.at_most("ring_entries", options.ring_entries, 32768);
-    return options;
-}
 
 struct OpenedBackend {
     std::unique_ptr<Poller> poller;

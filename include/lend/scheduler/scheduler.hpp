@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <lend/base/platform/clock.hpp>
+#include <lend/scheduler/options.hpp>
 #include <lend/scheduler/threads/thread.hpp>
 #include <lend/task/chain/main.hpp>
 #include <lend/task/executor.hpp>
@@ -11,12 +12,6 @@
 #include <string>
 #include <system_error>
 #include <utility>
-
-#if LEND_PORTABLE
-#include <lend/scheduler/backend/portable_backend.hpp>
-#else
-#include <lend/scheduler/backend/backend.hpp>
-#endif
 
 namespace lend {
 
@@ -28,8 +23,7 @@ class SchedulerThread;
 class Scheduler final : public Executor {
 public:
     /// Throws `std::system_error` if the kernel refuses the back end.
-    explicit Scheduler(SchedulerOptions options = {})
-        : backend_(detail::open_backend(detail::validated(options))) {}
+    explicit Scheduler(SchedulerOptions options = {});
 
     /// Stops being anyone's home, and unwinds the tasks that are still here.
     ~Scheduler() override { close(); }
@@ -115,88 +109,14 @@ private:
         if (!sleep_until(tick() + std::chrono::milliseconds(10))) poll_events();
     }
 
-    void close() noexcept {
-        if (!claim()) {
-            abandon_at_exit("a Scheduler cannot be destroyed while it runs");
-            return detail::leave_for_exit(backend_.poller.release());
-        }
-        if (close_if_vacant()) return;
-        driver_lock().release();
-        try {
-            const Running running(*this);
-            end_residents(detail::Ending::destroyed);
-        } catch (const std::exception& error) {
-            detail::die(error.what());
-        }
-    }
-
-    void end_residents(detail::Ending why) noexcept {
-        ask_to_leave(why);
-        const bool last = why == detail::Ending::destroyed;
-        while (!finish_ending(last)) {
-            if (!has_ready()) idle();
-            run_ready();
-            poll_events();
-        }
-    }
-
-    void drive_until(const bool& over) noexcept {
-        detail::TimePoint polled = detail::coarse_now();
-        for (int since_poll = 0;;) {
-            mail_is_likely_ = mail_is_likely_ || has_mail();
-            since_poll += run_ready<detail::Chain>();
-            if (over) return;
-            // Entering the kernel on every turn would cost a busy loop more than its work does.
-            const detail::TimePoint now = detail::coarse_now();
-            if (!has_ready()) {
-                idle();
-            } else if (since_poll >= work_between_polls || now != polled) {
-                poll_events();
-            } else {
-                continue;
-            }
-            polled = now;
-            since_poll = 0;
-        }
-    }
-
-    /// Takes in what has completed or come due, without waiting.
-    void poll_events() noexcept {
-        if (poller_->busy()) poller_->poll({});
-        expire_timers();
-    }
-
-    /// Waits until something may be ready.
-    void idle() noexcept {
-        expire_timers();
-        if (has_ready()) return poll_events();
-        if (spin_for_mail() || !sleep_until(detail::never)) poll_events();
-    }
-
-    /// Wakes early for any event. False, at once, if there is mail.
-    [[nodiscard]] bool sleep_until(detail::TimePoint time) noexcept {
-        if (!prepare_to_sleep()) return false;
-        poller_->poll(detail::left(recent(), detail::earlier(time, timers().next())));
-        stop_sleeping();
-        expire_timers();
-        return true;
-    }
-
-    /// A thread that just posted tends to post again, sooner than this one could sleep and wake.
-    bool spin_for_mail() noexcept {
-        if (!std::exchange(mail_is_likely_, false) || poller_->busy()) return false;
-        const detail::TimePoint end = recent() + std::chrono::microseconds(20);
-        do {
-            for (int i = 0; i < 16; ++i) {
-                if (has_mail()) return true;
-                detail::relax_cpu();
-            }
-        } while (tick() < end);
-        return false;
-    }
-
-    static constexpr int work_between_polls =
-        128;  // how much ready work runs between two looks around
+    // backend/turns.hpp has these, and the constructor.
+    void close() noexcept;
+    void end_residents(detail::Ending why) noexcept;
+    void drive_until(const bool& over) noexcept;
+    void poll_events() noexcept;
+    void idle() noexcept;
+    [[nodiscard]] bool sleep_until(detail::TimePoint time) noexcept;
+    bool spin_for_mail() noexcept;
 
     detail::OpenedBackend backend_;
     // A copy, for a thread that still runs a static scheduler when `exit` destroys it.

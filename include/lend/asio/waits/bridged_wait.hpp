@@ -4,8 +4,8 @@
 #include <lend/asio/context/loop.hpp>
 #include <lend/asio/context/pending.hpp>
 #include <lend/asio/waits/completion.hpp>
-#include <lend/scheduler/home/background.hpp>
 #include <lend/task/foreign/bridge.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <memory>
 #include <optional>
 #include <type_traits>

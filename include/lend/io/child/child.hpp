@@ -17,8 +17,8 @@
 #include <lend/io/child/signal_name.hpp>
 #include <lend/io/command.hpp>
 #include <lend/io/readiness.hpp>
-#include <lend/scheduler/home/background.hpp>
 #include <lend/task/all.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <lend/task/queue/signal.hpp>
 #include <lend/task/sleep.hpp>
 #include <memory>
@@ -57,7 +57,7 @@ public:
     /// Takes charge of the child that `start` starts. Whatever throws, no child is left.
     template <class Start>
     static void adopt(const std::shared_ptr<Child>& child, int input, int output, Start start) {
-        Loop* const loop = background_loop<>();
+        Loop* const loop = background_loop();
         auto reaper = std::make_unique<Reaper>(child);
         child->pid_ = start();
         child->lifeline_.tie_to(child->pid_);

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <lend/base/result.hpp>
 #include <lend/scheduler/backend/io_poller.hpp>
-#include <lend/scheduler/home/background.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <lend/task/on.hpp>
 #include <lend/task/task.hpp>
 #include <memory>
@@ -75,7 +75,7 @@ public:
 
 private:
     static Task<Value> in_background(Io io) {
-        Loop* const background = Background::loop_during_exit_too();
+        Loop* const background = background_loop_even_at_exit();
         if (background == nullptr) co_return fail(Errc::closed);
         co_return co_await On<Io>(*background, io);
     }

@@ -20,6 +20,16 @@ struct Counts {
     std::ptrdiff_t failed_leases = 0;  // since one was last given back
 };
 
+/// "8 of 8 lent, 23 waiting".
+[[nodiscard]] inline std::string text_of(const Counts& counts) {
+    std::string text =
+        std::to_string(counts.lent) + " of " + std::to_string(counts.maximum) + " lent, ";
+    if (counts.opening > 0) text += std::to_string(counts.opening) + " opening, ";
+    if (counts.servicing > 0)
+        text += std::to_string(counts.servicing) + " being checked, reset or closed, ";
+    return text + std::to_string(counts.waiting) + " waiting";
+}
+
 struct Lane;
 
 /// One who waits for a resource, or for the pool to be ready or drained. The pool's lock guards it

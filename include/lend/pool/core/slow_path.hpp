@@ -2,7 +2,11 @@
 
 #include <lend/base/platform/lock.hpp>
 #include <lend/pool/core/slot.hpp>
+#include <lend/pool/options.hpp>
+#include <lend/pool/stats.hpp>
 #include <lend/task/chain/branch.hpp>
+
+// The seam: every way into the slow path. Nothing on this side of it includes manager/.
 
 namespace lend::detail {
 
@@ -15,8 +19,8 @@ enum class Guest : unsigned char {
     plain_work,
 };
 
-/// What the fast path calls when it cannot finish alone. `Manager` implements it. Only making a
-/// pool compiles that, so a file that just borrows from one stays small.
+/// What the fast path calls when it cannot finish alone. `Manager` implements it. The calls are
+/// virtual so that, even with headers alone, a file that just borrows compiles none of them.
 class SlowPath {
 public:
     // These two are called with the lock held. Those that take `Locked` release it.
@@ -52,5 +56,23 @@ public:
 protected:
     ~SlowPath() = default;
 };
+
+/// What keeps a pool running. Unlike a handle, it can be moved.
+struct PoolShare {
+    std::shared_ptr<State> state;
+    Group* group;  // null in a `KeyedPool`
+};
+
+// What a handle calls, without the lock. manager/definitions.hpp has them.
+
+/// Throws `std::invalid_argument` naming an option that makes no sense.
+[[nodiscard]] PoolShare start_pool(PoolOptions&& options, SlotHooks&& hooks);
+void stop_pool(State& state) noexcept;
+void resize_pool(State& state, std::ptrdiff_t maximum) noexcept;
+void reconfigure_pool(State& state, const Function<void(PoolOptions&)>& change);
+/// Every group, or `only` one.
+void invalidate_pool(State& state, Group* only = nullptr) noexcept;
+[[nodiscard]] Stats stats_of_pool(State& state);
+[[nodiscard]] std::string describe_pool(State& state);
 
 }  // namespace lend::detail

@@ -295,6 +295,10 @@ public:
         return now >= slot.expires_at ? DropReason::max_lifetime : DropReason::none;
     }
 
+    [[nodiscard]] std::ptrdiff_t lent() const noexcept {
+        return slots - opening - idle - checking - resetting - closing;
+    }
+
     /// The pool's, or the group's own.
     [[nodiscard]] bool is_above_maximum(const Group& group) const noexcept {
         return slots - closing > maximum || group.slots - group.closing > options.maximum;

@@ -1,13 +1,33 @@
 #pragma once
 
 #include <lend/base/support/hashable.hpp>
+#include <lend/pool/core/state.hpp>
 #include <lend/pool/hooks.hpp>
-#include <lend/pool/keyed/shared_total.hpp>
-#include <lend/pool/manager/manager.hpp>
 
 // From a key to its group. Keys are hashed, copied, printed and destroyed outside the pool's lock.
 
 namespace lend::detail {
+
+struct WantsRoom;
+struct MayHaveIdle;
+struct KeepsFailures;
+
+/// The group of one key.
+struct KeyGroup : Group, Sequenced, Link<WantsRoom>, Link<MayHaveIdle>, Link<KeepsFailures> {
+    KeyGroup(State& its_state, std::size_t its_hash) noexcept : Group(its_state), hash(its_hash) {}
+
+    static constexpr std::ptrdiff_t permits = 1;  // then it queues again, for its next caller
+
+    const std::size_t hash;
+    std::atomic<std::ptrdiff_t> pins{0};  // callers who have looked it up
+    std::ptrdiff_t lacking = 0;           // room that it waits for
+    TimePoint held_back_at = never;       // when its callers last counted on room not asked for
+    /// No idle resource reaches `min_lifetime` before then, so none need be looked at. It holds
+    /// while each one that comes back is shown to `claims`, and is forgotten otherwise.
+    TimePoint all_young_until{};
+    bool may_have_idle = false;
+    bool keeps_failures = false;
+};
 
 /// A key as events and messages give it. Null if it cannot be printed.
 template <class Key>
@@ -48,40 +68,54 @@ const Key& key_of(const Group& group) noexcept {
     return static_cast<const GroupOf<Key>&>(group).key;
 }
 
-/// Needs the lock. Null if the key holds nothing.
+/// A key, for the slow path, which does not know its type.
+class SoughtKey {
+public:
+    [[nodiscard]] virtual bool is_that_of(const KeyGroup& group) const = 0;
+    [[nodiscard]] virtual std::unique_ptr<KeyGroup> make_group(State& state) const = 0;
+
+    const std::size_t hash;
+
+protected:
+    explicit SoughtKey(std::size_t its_hash) noexcept : hash(its_hash) {}
+    ~SoughtKey() = default;
+};
+
 template <Hashable Key>
-[[nodiscard]] KeyGroup* find_group(const Manager& pool, const Key& key, std::size_t hash) {
-    const auto matches = [&](const Group& group) -> bool { return key_of<Key>(group) == key; };
-    return static_cast<const SharedTotal&>(*pool.capacity).find(hash, matches);
-}
+class Sought final : public SoughtKey {
+public:
+    explicit Sought(const Key& key) : SoughtKey(std::hash<Key>()(key)), key_(key) {}
+
+private:
+    bool is_that_of(const KeyGroup& group) const override { return key_of<Key>(group) == key_; }
+    std::unique_ptr<KeyGroup> make_group(State& state) const override {
+        return std::make_unique<GroupOf<Key>>(state, hash, key_);
+    }
+
+    const Key& key_;
+};
+
+// A `KeyedPool`'s part of the seam, called without the lock. definitions.hpp has them.
+
+[[nodiscard]] PoolShare start_keyed_pool(std::ptrdiff_t total, PoolOptions&& options,
+                                         SlotHooks&& hooks);
+[[nodiscard]] KeyGroup& pin_group(State& state, const SoughtKey& key);
+void unpin_group(KeyGroup& group) noexcept;
+[[nodiscard]] Stats stats_of_key(State& state, const SoughtKey& key);
 
 /// Finds or makes a key's group, and keeps it from being forgotten while a caller needs it.
 class Pin {
 public:
     template <Hashable Key>
-    Pin(Manager& pool, const Key& key) : pool_(pool.state.self.lock(), &pool) {
-        auto& total = static_cast<SharedTotal&>(*pool.capacity);
-        const std::size_t hash = std::hash<Key>()(key);
-        for (std::unique_ptr<KeyGroup> fresh;;
-             fresh = std::make_unique<GroupOf<Key>>(pool.state, hash, key)) {
-            const Guard guard(pool.state.lock);
-            group_ = find_group(pool, key, hash);
-            if (group_ == nullptr && fresh) {
-                total.add(*fresh);
-                group_ = fresh.release();
-            }
-            if (group_ == nullptr) continue;
-            total.pin(*group_);
-            return;
-        }
-    }
+    Pin(State& state, const Key& key)
+        : pool_(state.self.lock()), group_(&pin_group(state, Sought<Key>(key))) {}
 
     Pin(Pin&& other) noexcept
         : pool_(std::move(other.pool_)), group_(std::exchange(other.group_, nullptr)) {}
     Pin& operator=(Pin&&) = delete;
 
     [[gnu::always_inline]] ~Pin() {
-        if (group_ != nullptr) unpin();
+        if (group_ != nullptr) unpin_group(*group_);
     }
 
     /// Throws `std::logic_error` once it is moved from.
@@ -94,15 +128,8 @@ public:
     }
 
 private:
-    [[gnu::noinline]] void unpin() noexcept {
-        pool_->update([this] {
-            group_->pins.fetch_sub(1, std::memory_order_relaxed);
-            pool_->inventory.needs_plan(*group_);
-        });
-    }
-
-    std::shared_ptr<Manager> pool_;
-    KeyGroup* group_ = nullptr;
+    std::shared_ptr<State> pool_;
+    KeyGroup* group_;
 };
 
 }  // namespace lend::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lend/pool/keyed/keys.hpp>
 #include <lend/pool/manager/capacity.hpp>
 #include <unordered_map>
 
@@ -11,27 +12,6 @@
 
 namespace lend::detail {
 
-struct WantsRoom;
-struct MayHaveIdle;
-struct KeepsFailures;
-
-/// The group of one key.
-struct KeyGroup : Group, Sequenced, Link<WantsRoom>, Link<MayHaveIdle>, Link<KeepsFailures> {
-    KeyGroup(State& its_state, std::size_t its_hash) noexcept : Group(its_state), hash(its_hash) {}
-
-    static constexpr std::ptrdiff_t permits = 1;  // then it queues again, for its next caller
-
-    const std::size_t hash;
-    std::atomic<std::ptrdiff_t> pins{0};  // callers who have looked it up
-    std::ptrdiff_t lacking = 0;           // room that it waits for
-    TimePoint held_back_at = never;       // when its callers last counted on room not asked for
-    /// No idle resource reaches `min_lifetime` before then, so none need be looked at. It holds
-    /// while each one that comes back is shown to `claims`, and is forgotten otherwise.
-    TimePoint all_young_until{};
-    bool may_have_idle = false;
-    bool keeps_failures = false;
-};
-
 /// The pool's lock guards it.
 class SharedTotal final : public Capacity {
 public:
@@ -40,11 +20,11 @@ public:
 
     static constexpr bool is_keyed = true;
 
-    template <std::predicate<const KeyGroup&> Matches>
-    [[nodiscard]] KeyGroup* find(std::size_t hash, Matches matches) const {
-        for (auto place = groups_.find(hash); place != groups_.end() && place->first == hash;
-             ++place) {
-            if (matches(*place->second)) return place->second;
+    /// Null if the key holds nothing.
+    [[nodiscard]] KeyGroup* find(const SoughtKey& key) const {
+        for (auto place = groups_.find(key.hash);
+             place != groups_.end() && place->first == key.hash; ++place) {
+            if (key.is_that_of(*place->second)) return place->second;
         }
         return nullptr;
     }

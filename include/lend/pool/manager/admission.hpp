@@ -254,7 +254,7 @@ private:
         if (is_serving) return false;
         if (group.breaker.opens_are_failing() || !group.stalled_opens.empty()) return true;
         const bool others_fill_total =
-            state_.slots >= state_.maximum && inventory_.counts().lent > group.leases.size();
+            state_.slots >= state_.maximum && state_.lent() > group.leases.size();
         if (others_fill_total) return false;
         // An open may also hang, and that must show before anyone is shed.
         const Slot* const open = !group.supply_opens.empty() ? &group.supply_opens.front()

@@ -3,6 +3,7 @@
 #include <cassert>
 #include <lend/pool/core/state.hpp>
 #include <lend/scheduler/home/background.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <lend/task/queue/wait_queue.hpp>
 
 namespace lend::detail {
@@ -162,8 +163,7 @@ public:
     /// Of the whole pool.
     [[nodiscard]] Counts counts() const noexcept {
         const std::ptrdiff_t servicing = state.checking + state.resetting + state.closing;
-        const std::ptrdiff_t lent = state.slots - state.opening - state.idle - servicing;
-        return {state.maximum, lent, state.opening, servicing, state.waiting};
+        return {state.maximum, state.lent(), state.opening, servicing, state.waiting};
     }
 
     /// Of one group, whose maximum is `most`.
@@ -206,7 +206,7 @@ private:
                                    : state.options.home == nullptr ? state.home()
                                                                    : nullptr;
         if (picked != nullptr && !picked->is_simulated && !picked->is_shared)
-            slot.needed_at = background_loop<>();
+            slot.needed_at = background_loop();
     } catch (...) {  // NOLINT(bugprone-empty-catch): it runs where it would have
     }
 

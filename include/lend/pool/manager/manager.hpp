@@ -5,7 +5,7 @@
 #include <lend/pool/manager/caller_steps.hpp>
 #include <lend/pool/manager/hook_runner.hpp>
 #include <lend/pool/manager/inheritance.hpp>
-#include <lend/pool/manager/snapshot.hpp>
+#include <lend/pool/manager/validation.hpp>
 #include <lend/scheduler/home/home.hpp>
 #include <mutex>
 #include <new>
@@ -19,6 +19,7 @@ public:
     template <std::derived_from<Capacity> C>
     Manager(std::in_place_type_t<C>, PoolOptions options, SlotHooks hooks, std::ptrdiff_t maximum)
         : state(*this, std::move(options), std::move(hooks), maximum),
+          is_keyed(C::is_keyed),
           capacity(std::make_unique<C>(inventory)) {
         enlist();
     }
@@ -27,15 +28,16 @@ public:
 
     /// Gives the first handle. The last one stops the pool. `maximum` is at least 1.
     template <std::derived_from<Capacity> C>
-    [[nodiscard]] static std::shared_ptr<Manager> start(PoolOptions options, SlotHooks hooks,
-                                                        std::ptrdiff_t maximum) {
+    [[nodiscard]] static std::shared_ptr<State> start(PoolOptions options, SlotHooks hooks,
+                                                      std::ptrdiff_t maximum) {
         const PoolKind kind{.is_keyed = C::is_keyed, .has_reset = static_cast<bool>(hooks.reset)};
         options = validated(std::move(options), kind);
         Validator("Hooks").require("open", static_cast<bool>(hooks.open), "must be set");
         const auto pool = std::make_shared<Manager>(std::in_place_type<C>, std::move(options),
                                                     std::move(hooks), maximum);
         pool->state.self = std::shared_ptr<State>(pool, &pool->state);
-        const auto stop = [kept = pool](Manager* self) mutable {
+        const auto stop = [kept = pool](State*) mutable {
+            Manager* const self = kept.get();
             if (self->state.is_inherited)
                 return leave_for_exit(new (std::nothrow) std::shared_ptr(std::move(kept)));
             self->state.lock.unconfine_unless_skipped();  // its home may never run
@@ -45,7 +47,7 @@ public:
             const Guard guard(pool->state.lock);
             pool->home_.start(pool, pool->state.options.home);
         }
-        std::shared_ptr<Manager> handle(pool.get(), stop);
+        std::shared_ptr<State> handle(&pool->state, stop);
         pool->update([&] { pool->inventory.plan_every_group(); });
         pool->confine_if_asked();
         return handle;
@@ -72,15 +74,17 @@ public:
         update([this] { stop_locked(); });
     }
 
-    /// It looks at every group anyway, so it also asserts that all is as it should be.
-    [[nodiscard]] Stats stats(bool is_keyed) const {
-#ifndef NDEBUG
+    /// Asserts that all is as it should be. It looks at every group.
+    void audit() const noexcept {
         if (const Guard guard(state.lock); !state.is_inherited) planner_.audit();
-#endif
-        return stats_of(inventory, is_keyed);
+    }
+
+    [[nodiscard]] static Manager& of(State& state) noexcept {
+        return static_cast<Manager&>(state.slow);
     }
 
     State state;
+    const bool is_keyed;
     Inventory inventory{state};
     const std::unique_ptr<Capacity> capacity;
     Admission admission{inventory, *capacity};
@@ -364,7 +368,7 @@ private:
         for (;;) {
             // At exit, what a hook uses may be gone, so only a caller or a close gets a thread.
             const bool has_callers = state.waiting > 0 || admission.has_watchers();
-            if (has_callers) Background::restart_if_exiting();
+            if (has_callers) restart_background_if_exiting();
             const auto called = home_.call(inventory.timers.next(), !inventory.jobs.empty(),
                                            has_callers || state.closing > 0);
             if (called) return;
@@ -377,6 +381,12 @@ private:
             run_plan();
             send_jobs_to_callers();
         }
+    }
+
+    /// If the exiting thread is to wait for others, they may need it, and cannot start it.
+    static void restart_background_if_exiting() noexcept try {
+        if (thread_state().has_parked_background) static_cast<void>(background_loop_even_at_exit());
+    } catch (...) {  // NOLINT(bugprone-empty-catch): whoever needs it is refused
     }
 
     /// With no home, an open fails, and any other job's resource is dropped without its awaitable

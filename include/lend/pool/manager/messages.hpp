@@ -8,16 +8,6 @@
 
 namespace lend::detail {
 
-/// "8 of 8 lent, 23 waiting".
-[[nodiscard]] inline std::string text_of(const Counts& counts) {
-    std::string text =
-        std::to_string(counts.lent) + " of " + std::to_string(counts.maximum) + " lent, ";
-    if (counts.opening > 0) text += std::to_string(counts.opening) + " opening, ";
-    if (counts.servicing > 0)
-        text += std::to_string(counts.servicing) + " being checked, reset or closed, ";
-    return text + std::to_string(counts.waiting) + " waiting";
-}
-
 /// What the hooks of a dropped resource threw.
 [[nodiscard]] inline std::string thrown_text(const Slot& slot) noexcept try {
     std::string first = slot.thrown ? text_of(slot.thrown) : "";

@@ -1,31 +1,10 @@
 #pragma once
 
 #include <lend/pool/manager/manager.hpp>
-#include <mutex>
 
 // Changing the options of a pool that runs.
 
 namespace lend::detail {
-
-/// Throws `std::invalid_argument` naming a field of `next` that is fixed or makes no sense.
-[[nodiscard]] inline PoolOptions validated_change(const PoolOptions& old, PoolOptions next,
-                                                  PoolKind kind) {
-    const Validator field("PoolOptions");
-    const char* const fixed = "cannot be changed once the pool is made";
-    field.require("name", next.name == old.name, fixed);
-    field.require("home", next.home == old.home, fixed);
-    field.require("observer", next.observer.is_copy_of(old.observer), fixed);
-    field.require("hooks_at_caller", next.hooks_at_caller == old.hooks_at_caller, fixed);
-    field.require("confined", next.confined == old.confined, fixed);
-    // A `resize` may have gone below `min_idle` or `reserved`, which is no fault of a change to
-    // something else.
-    const bool keeps_size = next.maximum == old.maximum && next.min_idle == old.min_idle &&
-                            next.reserved == old.reserved;
-    if (keeps_size) next.maximum = std::max({next.maximum, next.min_idle, next.reserved + 1});
-    next = validated(std::move(next), kind);
-    if (keeps_size) next.maximum = old.maximum;
-    return next;
-}
 
 /// A bare pool does not note when its resources were last good, nor in which order they came back.
 inline void catch_up_on_bare_pool(Inventory& inventory) noexcept {
@@ -79,29 +58,6 @@ inline void apply_options(Manager& pool, PoolOptions next) noexcept {
         expiry != DropReason::none ? inventory.drop_idle(slot, expiry)
                                    : state.schedule(*slot.group, slot);
     }
-}
-
-/// `change` runs once, on a copy, and not under the pool's lock.
-template <std::invocable<PoolOptions&> Change>
-void reconfigure(Manager& pool, bool is_keyed, Change& change) {
-    State& state = pool.state;
-    std::unique_lock one_at_a_time(pool.reconfiguring);
-    const PoolOptions old = [&] {
-        const Guard guard(state.lock);
-        return state.options;
-    }();
-    PoolOptions next = old;
-    std::invoke(change, next);
-    next = validated_change(old, std::move(next), {is_keyed, static_cast<bool>(state.hooks.reset)});
-
-    Locked locked(state.lock);
-    one_at_a_time.unlock();
-    pool.update(std::move(locked), [&] {
-        if (next.maximum == old.maximum)
-            next.maximum = state.options.maximum;  // after any `resize`
-        if (!is_keyed) pool.outcomes.resize(next.maximum);
-        apply_options(pool, std::move(next));
-    });
 }
 
 }  // namespace lend::detail

@@ -35,24 +35,6 @@ inline void fill_in(Stats& stats, const Counts& counts, std::ptrdiff_t idle,
     return stats;
 }
 
-/// Of the group that `find` gives under the lock. Null stands for one that holds nothing.
-template <std::invocable Find>
-[[nodiscard]] Stats stats_of_group(const State& state, Find find) {
-    Stats stats{.name = state.name};
-    const Guard guard(state.lock);
-    const Group* const group = find();
-    const std::ptrdiff_t maximum = std::min(state.options.maximum, state.maximum);
-    stats.max_idle = state.options.max_idle;
-    Totals sum;
-    if (group == nullptr) {
-        fill_in(stats, {.maximum = maximum}, 0, sum);
-    } else {
-        sum.add(group->totals, group->leases);
-        fill_in(stats, Inventory::counts(*group, maximum), group->idle.size(), sum);
-    }
-    return stats;
-}
-
 [[nodiscard]] inline std::string description(const Inventory& inventory) {
     constexpr std::size_t most_waiters = 1000;  // a flood of callers must not become one of lines
     State& state = inventory.state;

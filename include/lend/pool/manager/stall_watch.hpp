@@ -20,8 +20,7 @@ public:
         const bool lacks_own_room =
             !group.leases.empty() &&
             (group.leases.size() >= capacity_.group_maximum() || group.allowance() <= 0);
-        if (!group.queue.has_waiters() ||
-            (!lacks_own_room && inventory_.counts().lent < state_.maximum)) {
+        if (!group.queue.has_waiters() || (!lacks_own_room && state_.lent() < state_.maximum)) {
             group.stall.reset();
             return std::nullopt;
         }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <lend/base/support/function.hpp>
-#include <lend/scheduler/home/background.hpp>
 #include <lend/scheduler/home/job_runner.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <memory>
 #include <utility>
 
@@ -25,7 +25,7 @@ public:
         if (due >= due_) return;
         if (!runner_) {
             auto runner = std::make_shared<JobRunner>(weak_from_this());
-            Loop* const loop = background_loop<>();
+            Loop* const loop = background_loop();
             if (loop == nullptr || !JobRunner::attach(runner, *loop, false)) return;  // at exit
             runner_ = std::move(runner);
         }

@@ -15,32 +15,13 @@ class Background {
 public:
     static constexpr const char* singleton_name = "background scheduler";
 
-    /// Null once the program is exiting.
-    [[nodiscard]] static Loop* loop() {
+    /// Exit waits for the jobs that a static object's destructor starts `even_at_exit`, before it
+    /// destroys the next object.
+    [[nodiscard]] static Loop* loop(bool even_at_exit) {
         Background& self = instance();
         const Guard guard(self.lock_);
-        return self.was_parked_ ? nullptr : &self.start();
-    }
-
-    /// For a static object whose destructor still uses a pool. Exit waits for that pool's jobs
-    /// before it destroys the next object. Only the exiting thread starts the scheduler again,
-    /// since the others could keep the program from ever ending. They get null while it is stopped.
-    [[nodiscard]] static Loop* loop_during_exit() {
-        Background& self = instance();
-        const Guard guard(self.lock_);
-        return self.running_ || thread_state().has_parked_background ? &self.start() : nullptr;
-    }
-
-    [[nodiscard]] static Loop* loop_during_exit_too() {
-        Loop* const usual = loop();
-        return usual != nullptr ? usual : loop_during_exit();
-    }
-
-    /// For a thread that is about to wait for others. If it is the exiting thread, they may need
-    /// the scheduler and cannot start it.
-    static void restart_if_exiting() noexcept try {
-        if (thread_state().has_parked_background) static_cast<void>(loop_during_exit());
-    } catch (...) {  // NOLINT(bugprone-empty-catch): whoever needs it is refused
+        const bool may_go_on = self.running_ || thread_state().has_parked_background;
+        return !self.was_parked_ || (even_at_exit && may_go_on) ? &self.start() : nullptr;
     }
 
     /// A forked child has no such thread and must not touch its ring. It may start its own.
@@ -89,10 +70,5 @@ private:
     bool running_ = false;
     bool was_parked_ = false;
 };
-
-template <class>
-Loop* background_loop() {
-    return Background::loop();
-}
 
 }  // namespace lend::detail

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <lend/scheduler/home/background.hpp>
 #include <lend/task/chain/branch.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <lend/task/shield.hpp>
 #include <memory>
 #include <utility>
@@ -34,7 +34,7 @@ private:
 /// Runs `task` on the background scheduler, for a destructor that cannot wait. Exit waits for it.
 /// If there is no such thread to be had, it is destroyed unrun.
 inline void finish_in_background(Task<> task, Duration limit) {
-    Loop* const loop = Background::loop_during_exit_too();
+    Loop* const loop = background_loop_even_at_exit();
     if (loop != nullptr) Errand<Shield<Timed<Task<>>>>::start(*loop, shield(task.within(limit)));
 }
 

@@ -2,10 +2,9 @@
 
 #include <exception>
 #include <lend/base/result.hpp>
-#include <lend/scheduler/home/background.hpp>
 #include <lend/scheduler/home/job_runner.hpp>
 #include <lend/task/executor.hpp>
-#include <lend/task/loop/hosts.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <memory>
 #include <utility>
 
@@ -43,9 +42,8 @@ public:
     /// home.
     [[nodiscard]] JobRunner* find(bool is_needed) {
         if (has_left_for_good_) return nullptr;
-        attach(this_threads_loop_or_host(), true);
-        if (!is_set_) attach(background_loop<>(), true);
-        if (!is_set_ && is_needed) attach(Background::loop_during_exit(), true);
+        attach(local_loop(), true);
+        if (!is_set_) attach(is_needed ? background_loop_even_at_exit() : background_loop(), true);
         return is_set_ ? runner_.get() : nullptr;
     }
 

@@ -114,10 +114,4 @@ private:
     std::recursive_mutex posting_;  // recursive, since `post` may resume at once
 };
 
-template <class>
-std::shared_ptr<RuntimeLoop> make_runtime_loop(RuntimeLoop::Post post) {
-    if (Background::loop() == nullptr) return nullptr;
-    return std::make_shared<PostedLoop>(std::move(post));
-}
-
 }  // namespace lend::detail

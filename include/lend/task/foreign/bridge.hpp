@@ -7,6 +7,7 @@
 #include <lend/base/result.hpp>
 #include <lend/task/chain/branch.hpp>
 #include <lend/task/loop/out_of_turn.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -168,7 +169,7 @@ private:
                 if constexpr (finds_home) {
                     if (this->operation().launch_at_home(*this)) return;
                 }
-                loop = background_loop<>();
+                loop = background_loop();
             }
         } catch (...) {  // NOLINT(bugprone-empty-catch): handled below, as any loop that refuses
         }

@@ -5,7 +5,7 @@
 #include <lend/base/support/on_exit.hpp>
 #include <lend/task/foreign/bridge.hpp>
 #include <lend/task/foreign/runtime_loop.hpp>
-#include <lend/task/loop/hosts.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <memory>
 #include <optional>
 #include <system_error>
@@ -45,11 +45,11 @@ public:
         // A copy: the coroutine may resume elsewhere, and end, before this returns.
         const auto bridge = bridge_ =
             std::make_shared<Resumer>(std::move(description_), std::move(post_), coroutine);
-        Loop* loop = this_threads_loop_or_host();
+        Loop* loop = local_loop();
         if (loop != nullptr && loop->is_guest) loop = nullptr;  // it may end before this wait
         if constexpr (shares_post) {
             if (loop == nullptr || loop->runs_foreign_coroutine)
-                bridge->runtime = make_runtime_loop<>(
+                bridge->runtime = make_runtime_loop(
                     [post = bridge->post](std::coroutine_handle<> turn) { (*post)(turn); });
             if (const auto runtime = bridge->runtime) {
                 bool is_over = false;

@@ -23,8 +23,7 @@ protected:
     ~RuntimeLoop() = default;
 };
 
-/// Null once the program is exiting. A template only so that a later layer can define it.
-template <class = void>
+/// Null once the program is exiting.
 [[nodiscard]] std::shared_ptr<RuntimeLoop> make_runtime_loop(RuntimeLoop::Post post);
 
 }  // namespace lend::detail

@@ -76,11 +76,6 @@ private:
 /// Out of line, because Clang 14 keeps a thread's identity across a change of thread.
 [[nodiscard, gnu::noinline]] inline Loop* this_threads_loop() noexcept { return current_loop(); }
 
-/// The scheduler thread that the library starts on first need. Null once it has parked at exit;
-/// throws if it cannot start. A template only so that a later layer can define it.
-template <class = void>
-[[nodiscard]] Loop* background_loop();
-
 /// What every executor is made of: a ready queue, an inbox for other threads, timers and residents.
 /// Members are for the loop's own thread unless they say otherwise.
 class Loop {

@@ -6,9 +6,8 @@
 #include <lend/base/support/on_exit.hpp>
 #include <lend/base/support/validate.hpp>
 #include <lend/scheduler/group.hpp>
-#include <lend/scheduler/home/background.hpp>
 #include <lend/task/foreign/bridge.hpp>
-#include <lend/task/loop/hosts.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <lend/task/queue/signal.hpp>
 #include <lend/task/task.hpp>
 #include <lend/workers/tasks/fallback_driver.hpp>
@@ -64,9 +63,9 @@ public:
     void start() {
         const Guard guard(lock);
         const bool has_queue = options_.queue_size > 0;
-        Loop* const here = this_threads_loop_or_host();
+        Loop* const here = local_loop();
         awaits_caller_ = made_on_none_ = here == nullptr && options_.group == nullptr;
-        loop_ = made_on_none_ && has_queue ? background_loop<>() : here;
+        loop_ = made_on_none_ && has_queue ? background_loop() : here;
         if (loop_ != nullptr || options_.group != nullptr) add_worker();
         counted_ = has_queue ? std::ssize(workers_) : 0;
     }
@@ -165,8 +164,7 @@ private:
     /// A pool made on no executor takes that of its first caller. A worker that was started in the
     /// background before then has had no job, and is replaced.
     void move_to_first_caller() {
-        Loop* const here = this_threads_loop_or_host();
-        Loop* const wanted = here != nullptr ? here : background_loop<>();
+        Loop* const wanted = local_or_background_loop();
         if (wanted != loop_ && !workers_.empty()) {
             std::exchange(idle_.pop_back().task, nullptr)->disown();
             replaced_.splice(replaced_.end(), workers_);

@@ -5,6 +5,8 @@ project(library LANGUAGES CXX)
 add_subdirectory("${LEND_FOLDER}" lend)
 add_library(library INTERFACE)
 target_link_libraries(library INTERFACE lend::lend)
+add_library(compiled INTERFACE)
+target_link_libraries(compiled INTERFACE lend::compiled)
 
 # Without LEND_EXPORT, a parent may export lend itself.
 if(NOT LEND_EXPORT)
@@ -13,7 +15,7 @@ if(NOT LEND_EXPORT)
     export(EXPORT vendored NAMESPACE library::)
 endif()
 
-install(TARGETS library EXPORT libraryTargets)
+install(TARGETS library compiled EXPORT libraryTargets)
 install(EXPORT libraryTargets NAMESPACE library:: DESTINATION share/cmake/library)
 export(EXPORT libraryTargets NAMESPACE library::)
 

@@ -5,6 +5,8 @@
 #include <lend/base/platform/lock.hpp>
 #include <lend/task/loop/loop.hpp>
 
+// Every choice of a loop for work that was given none.
+
 namespace lend::detail {
 
 /// Makes a loop the host of the thread that makes this, for as long as this lives. The list is the
@@ -49,8 +51,21 @@ private:
 };
 
 /// The loop that this thread is running, or else the one that it hosts. Null if it has neither.
-[[nodiscard, gnu::noinline]] inline Loop* this_threads_loop_or_host() noexcept {
+[[nodiscard, gnu::noinline]] inline Loop* local_loop() noexcept {
     return current_loop() != nullptr ? current_loop() : ThreadHost::find();
+}
+
+/// The scheduler thread that the library starts on first need. Null once it has parked at exit.
+/// Throws if it cannot start.
+[[nodiscard]] Loop* background_loop();
+
+/// The same, for work that somebody needs even during exit. Only the exiting thread starts the
+/// scheduler again, since others could keep the program from ever ending. They may get null.
+[[nodiscard]] Loop* background_loop_even_at_exit();
+
+[[nodiscard]] inline Loop* local_or_background_loop() {
+    Loop* const local = local_loop();
+    return local != nullptr ? local : background_loop();
 }
 
 }  // namespace lend::detail
