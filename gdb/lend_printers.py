@@ -35,6 +35,9 @@ def enumerator(value):
     return str(value).rpartition("::")[2]
 
 
+STAGES = ("all", "opening", "checking", "resetting", "closing")
+
+
 class PoolPrinter:
     def __init__(self, value):
         self.title = gdb.types.get_basic_type(value.type).tag.partition("<")[0]
@@ -42,10 +45,10 @@ class PoolPrinter:
 
     def to_string(self):
         def count(name):
-            return int(self.state[name])
+            return int(self.state["slots"][name + "_"] if name in STAGES else self.state[name])
 
         servicing = count("checking") + count("resetting") + count("closing")
-        lent = count("slots") - count("opening") - count("idle") - servicing
+        lent = count("all") - count("opening") - count("idle") - servicing
         parts = [f"{lent} of {count('maximum')} lent", f"{count('idle')} idle"]
         if count("opening"):
             parts.append(f"{count('opening')} opening")
@@ -68,7 +71,7 @@ class LeasePrinter:
     def to_string(self):
         if not self.slot:
             return "lend::Lease (ended or moved from)"
-        place = self.slot["place"]
+        place = self.slot["lease"]["place"]
         file = place["file"].string(errors="replace") if place["file"] else ""
         return f"lend::Lease of resource {self.value['id_']}, taken at {file}:{place['line']}"
 

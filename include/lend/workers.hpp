@@ -2,7 +2,7 @@
 
 #include <lend/base/macros_off.hpp>
 
-#include <lend/scheduler.hpp>
+#include <lend/pool.hpp>
 #include <lend/workers/budget.hpp>
 #include <lend/workers/elastic_pool.hpp>
 #include <lend/workers/needs.hpp>

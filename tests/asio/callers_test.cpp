@@ -22,8 +22,6 @@
 #include "support/sockets.hpp"
 #endif
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::test::caller_rules {
 
 namespace asio = boost::asio;
@@ -343,5 +341,3 @@ TEST_CASE("a resource whose close is awaitable does not outlive a context that h
 }
 
 }  // namespace lend::test::caller_rules
-
-LEND_DETAIL_END_FRAMES

@@ -14,8 +14,6 @@
 #include "support/child.hpp"
 #include "support/redis.hpp"
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::test::asio_with_servers {
 
 namespace asio = boost::asio;
@@ -114,5 +112,3 @@ TEST_CASE("a server on one thread of Asio's needs no other for PostgreSQL and TL
 }
 
 }  // namespace lend::test::asio_with_servers
-
-LEND_DETAIL_END_FRAMES

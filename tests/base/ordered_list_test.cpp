@@ -26,7 +26,8 @@ TEST_CASE("an ordered list agrees with a sorted vector under random changes") {
             list.remove(item);
         } else {
             const auto end = way == 1 ? model.begin() : model.end() - 1;
-            if (&(way == 1 ? list.pop_front() : list.pop_back()) != *end) return false;
+            if (&(way == 1 ? list.front() : list.back()) != *end) return false;
+            way == 1 ? void(list.pop_front()) : list.remove(list.back());
             model.erase(end);
         }
         const auto position = random() % (model.size() + 1);

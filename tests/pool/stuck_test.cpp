@@ -9,8 +9,6 @@
 #include "support/either_pool.hpp"
 #include "support/threads.hpp"
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::test::stuck_rules {
 
 struct Reports {
@@ -142,5 +140,3 @@ TEST_CASE("the work of a coroutine that has no executor outlasts a home that was
 }
 
 }  // namespace lend::test::stuck_rules
-
-LEND_DETAIL_END_FRAMES

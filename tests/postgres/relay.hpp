@@ -6,8 +6,6 @@
 
 #include "postgres/server.hpp"
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::test::postgres_rules {
 
 /// The network between a test and its server, on the test's own scheduler.
@@ -79,5 +77,3 @@ void with_relay(const Server& server, Body body) {
 }
 
 }  // namespace lend::test::postgres_rules
-
-LEND_DETAIL_END_FRAMES

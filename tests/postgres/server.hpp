@@ -11,8 +11,6 @@
 #include "support/sockets.hpp"
 #include "support/tended.hpp"
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::test::postgres_rules {
 
 /// A private PostgreSQL, run by the script beside this file.
@@ -131,5 +129,3 @@ void on_a_connection(Body body, pg::Options options = {}) {
 inline int pid_of(const pg::Connection& db) { return PQbackendPID(db.native_handle()); }
 
 }  // namespace lend::test::postgres_rules
-
-LEND_DETAIL_END_FRAMES

@@ -9,8 +9,6 @@
 #include "support/tasks.hpp"
 #include "support/threads.hpp"
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::test {
 
 /// Fifty coroutines of another library on a pool of two, whose resources then retire by its timer.
@@ -53,5 +51,3 @@ private:
 };
 
 }  // namespace lend::test
-
-LEND_DETAIL_END_FRAMES

@@ -51,14 +51,13 @@ struct Single : detail::Link<>, detail::Sequenced {
     static constexpr std::ptrdiff_t permits = 1;
 };
 
-TEST_CASE("a permit released to the oldest waiter is never counted as available") {
+TEST_CASE("the oldest waiter can leave with no permit being counted") {
     detail::PermitQueue<Single> queue;
     Single waiter;
     queue.enqueue(waiter);
-    CHECK(queue.release_to_oldest() == &waiter);
+    CHECK(&queue.pop_oldest() == &waiter);
+    CHECK(!queue.has_waiters());
     CHECK(queue.available() == 0);
-    CHECK(queue.release_to_oldest() == nullptr);
-    CHECK(queue.available() == 1);
 }
 
 }  // namespace lend::test::permit_queue_rules

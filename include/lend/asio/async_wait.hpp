@@ -45,7 +45,7 @@ private:
     template <Description D, class Handler, class Executor>
     static bool post_if_ready([[maybe_unused]] D& description, [[maybe_unused]] Handler& handler,
                               [[maybe_unused]] const Executor& executor) {
-        if constexpr (requires { description.try_now(); }) {
+        if constexpr (HasShortcut<D>) {
             if (net::get_associated_cancellation_slot(handler).is_connected()) return false;
             auto ready = description.try_now();
             if (!ready) return false;

@@ -2,7 +2,7 @@
 
 #include <exception>
 #include <lend/asio/context/executor_cast.hpp>
-#include <lend/asio/context/pending.hpp>
+#include <lend/asio/context/service.hpp>
 #include <lend/asio/executor.hpp>
 #include <lend/base/platform/lock.hpp>
 #include <lend/task/task.hpp>
@@ -15,8 +15,6 @@
 
 // Older versions of Asio find no coroutines in newer Clang; the rest of the adapter needs none.
 #if defined(ASIO_HAS_CO_AWAIT) || defined(BOOST_ASIO_HAS_CO_AWAIT)
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend {
 namespace detail::inline LEND_DETAIL_ASIO {
@@ -264,7 +262,5 @@ detail::FromAsio<T, Executor> from_asio(detail::net::any_io_executor executor,
 
 }  // namespace LEND_DETAIL_ASIO
 }  // namespace lend
-
-LEND_DETAIL_END_FRAMES
 
 #endif

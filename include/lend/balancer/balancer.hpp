@@ -16,12 +16,9 @@ namespace lend {
 /// Spreads callers over the pools of several servers, and around those that are slow or failing.
 /// A copyable, thread-safe handle.
 template <std::move_constructible Resource, class Failure = std::error_code>
-class Balancer {
+class Balancer : public detail::Lending<Balancer<Resource, Failure>, Resource> {
     using Members = detail::BalancedMembers<Resource, Failure>;
     using Acquire = detail::BalancedAcquire<Resource, Failure>;
-    struct Lender;
-    template <class Work, class Judge = detail::NoJudge>
-    using With = detail::With<Lender, std::decay_t<Work>, std::decay_t<Judge>>;
 
 public:
     Balancer() = default;
@@ -62,38 +59,15 @@ public:
     }
 
     /// As `Pool::acquire`. A caller whose pool fails or stalls moves to another, within its limit.
-    Acquire acquire(Place place = {}) const noexcept { return {members_, {}, place}; }
+    Acquire acquire(Place place = {}) const noexcept { return {share_, {}, place}; }
 
-    template <class = void>  // so that `acquire({})` means the other
     Acquire acquire(AcquireOptions options, Place place = {}) const noexcept {
-        return {members_, options, place};
-    }
-
-    /// As `Pool::with`.
-    template <detail::WorkOn<Resource> Work>
-    With<Work> with(Work&& work, Place place = {}) const {
-        return with(AcquireOptions(), std::forward<Work>(work), place);
-    }
-
-    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
-    With<Work, Judge> with(Work&& work, Judge&& judge, Place place = {}) const {
-        return with(AcquireOptions(), std::forward<Work>(work), std::forward<Judge>(judge), place);
-    }
-
-    template <detail::WorkOn<Resource> Work>
-    With<Work> with(AcquireOptions options, Work&& work, Place place = {}) const {
-        return {{*this, options, place}, std::forward<Work>(work), detail::NoJudge()};
-    }
-
-    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
-    With<Work, Judge> with(AcquireOptions options, Work&& work, Judge&& judge,
-                           Place place = {}) const {
-        return {{*this, options, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
+        return {share_, options, place};
     }
 
     /// Of each member, in the order that they were added.
     [[nodiscard]] std::vector<Stats> stats() const {
-        const auto list = members_->current();
+        const auto list = share_->current();
         std::vector<Stats> all;
         all.reserve(list->size());
         for (const auto& member : *list) all.push_back(member->pool.stats());
@@ -102,7 +76,7 @@ public:
 
     /// A line for each member, which says whether it is set aside, and why.
     [[nodiscard]] std::string describe() const {
-        const auto list = members_->current();
+        const auto list = share_->current();
         std::string text = "balancer: " + std::to_string(list->size()) +
                            (list->size() == 1 ? " pool\n" : " pools\n");
         for (const auto& member : *list) {
@@ -125,6 +99,13 @@ public:
     }
 
 private:
+    friend detail::Lending<Balancer, Resource>;
+
+    static Acquire request(const std::shared_ptr<Members>& share, AcquireOptions options,
+                           Place place, const detail::State* avoided) noexcept {
+        return {share, options, place, avoided};
+    }
+
     [[nodiscard]] static typename Members::List::iterator find(typename Members::List& list,
                                                                std::string_view name) noexcept {
         return std::find_if(list.begin(), list.end(),
@@ -135,33 +116,13 @@ private:
     void change(Edit edit) const {
         // Released after the lock, since dropping the last handle of a pool runs its hooks.
         std::shared_ptr<const typename Members::List> old;
-        const detail::Guard guard(members_->lock);
-        auto list = std::make_shared<typename Members::List>(*members_->list);
+        const detail::Guard guard(share_->lock);
+        auto list = std::make_shared<typename Members::List>(*share_->list);
         edit(*list);
-        old = std::exchange(members_->list, std::move(list));
+        old = std::exchange(share_->list, std::move(list));
     }
 
-    std::shared_ptr<Members> members_ = std::make_shared<Members>();
-};
-
-template <std::move_constructible R, class Failure>
-struct Balancer<R, Failure>::Lender {
-    using Resource = R;
-    using Error = PoolError<Failure>;
-
-    [[nodiscard]] Acquire acquire() const noexcept { return balancer.acquire(options, place); }
-    [[nodiscard]] Acquire acquire_fresh(const detail::State* avoided) const noexcept {
-        return {balancer.members_, detail::made_fresh(options), place, avoided};
-    }
-    /// A balancer has no home of its own, so it uses that of its first member.
-    [[nodiscard]] bool launch_at_home(detail::Root& root, detail::Guest guest) const {
-        const auto list = balancer.members_->current();
-        return !list->empty() && launch_at_home_of(list->front()->pool, root, guest);
-    }
-
-    Balancer balancer;
-    AcquireOptions options;
-    Place place;
+    std::shared_ptr<Members> share_ = std::make_shared<Members>();
 };
 
 }  // namespace lend

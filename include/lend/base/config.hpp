@@ -36,18 +36,14 @@
 // own line names the template arguments. Clang knows only this spelling.
 #define LEND_DETAIL_UNAVAILABLE(why) __attribute__((unavailable("lend: " why)))
 
-// Around a coroutine template that holds a user's type. GCC takes its frame for a class that this
-// header shares between translation units, and warns when that type is local to one.
-#if defined(__GNUC__) && !defined(__clang__)
-#define LEND_DETAIL_BEGIN_FRAMES \
-    _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wsubobject-linkage\"")
-#define LEND_DETAIL_END_FRAMES _Pragma("GCC diagnostic pop")
-#else
-#define LEND_DETAIL_BEGIN_FRAMES
-#define LEND_DETAIL_END_FRAMES
-#endif
-
 namespace lend::detail {
+
+/// The base of what others point to, and of a guard: it is neither copied nor moved.
+struct Pinned {
+    Pinned() = default;
+    Pinned(const Pinned&) = delete;
+    Pinned& operator=(const Pinned&) = delete;
+};
 
 /// For misuse that can be neither thrown nor survived.
 [[noreturn, gnu::cold]] inline void die(const char* why) noexcept {

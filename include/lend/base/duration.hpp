@@ -62,9 +62,8 @@ inline constexpr TimePoint never = TimePoint::max();
 [[nodiscard, gnu::always_inline]] constexpr TimePoint after(TimePoint time,
                                                             Duration span) noexcept {
     std::int64_t sum = 0;
-    if (__builtin_add_overflow(time.time_since_epoch().count(), span.to_chrono().count(), &sum)) {
-        return span > Duration() ? never : TimePoint::min();
-    }
+    if (__builtin_add_overflow(time.time_since_epoch().count(), span.to_chrono().count(), &sum))
+        return never;
     return TimePoint(std::chrono::nanoseconds(sum));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cerrno>
 #include <lend/base/config.hpp>
 #include <lend/base/program/process_wide.hpp>
@@ -30,25 +31,12 @@ public:
     [[nodiscard]] const char* name() const noexcept override { return singleton_name; }
 
     [[nodiscard]] std::string message(int value) const override {
-        switch (static_cast<Errc>(value)) {
-            case Errc::closed:
-                return "closed";
-            case Errc::open_failed:
-                return "could not open a resource";
-            case Errc::timed_out:
-                return "timed out";
-            case Errc::overloaded:
-                return "overloaded";
-            case Errc::unavailable:
-                return "unavailable";
-            case Errc::cancelled:
-                return "cancelled";
-            case Errc::too_large:
-                return "too large";
-            case Errc::end_of_stream:
-                return "end of stream";
-        }
-        return "unknown error";
+        constexpr std::array texts{"closed",      "could not open a resource",
+                                   "timed out",   "overloaded",
+                                   "unavailable", "cancelled",
+                                   "too large",   "end of stream"};
+        const auto index = static_cast<std::size_t>(value) - static_cast<std::size_t>(Errc::closed);
+        return index < texts.size() ? texts[index] : "unknown error";
     }
 
     [[nodiscard]] std::error_condition default_error_condition(int value) const noexcept override {

@@ -13,3 +13,10 @@
 #undef min
 #pragma push_macro("max")
 #undef max
+
+// GCC takes the frame of a coroutine template for a class that its header shares between
+// translation units, and warns when that holds a user's type which is local to one.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsubobject-linkage"
+#endif

@@ -6,3 +6,7 @@
 #pragma pop_macro("emit")
 #pragma pop_macro("min")
 #pragma pop_macro("max")
+
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif

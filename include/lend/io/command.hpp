@@ -2,13 +2,30 @@
 
 #include <chrono>
 #include <cstddef>
+#include <initializer_list>
 #include <lend/base/duration.hpp>
 #include <lend/base/support/validate.hpp>
-#include <lend/io/child/environment.hpp>
+#include <lend/io/child/signal_name.hpp>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace lend {
+
+/// How a child ended. Both are empty if the host ignores SIGCHLD, or reaped the child itself.
+struct ExitStatus {
+    std::optional<int> code{};
+    std::optional<int> signal{};
+
+    [[nodiscard]] std::string message() const {
+        if (code) return "exited with code " + std::to_string(*code);
+        if (!signal) return "exited, status unknown";
+        const char* const name = detail::signal_name(*signal);
+        return "was killed by signal " + std::to_string(*signal) +
+               (name != nullptr ? std::string(" (SIG") + name + ')' : "");
+    }
+};
 
 /// What becomes of a child's standard error.
 enum class Stderr : unsigned char {
@@ -16,6 +33,19 @@ enum class Stderr : unsigned char {
     discard,
     keep_tail,  // its last 2 KiB go into the error that says how the child died
 };
+
+namespace detail {
+
+/// A whole environment as "NAME=value" strings, or by default the host's.
+struct Environment {
+    Environment() = default;
+    Environment(std::vector<std::string> given) : entries(std::move(given)) {}
+    Environment(std::initializer_list<std::string> given) : entries(given) {}
+
+    std::optional<std::vector<std::string>> entries;
+};
+
+}  // namespace detail
 
 /// How to start a child. Nothing here passes through a shell.
 struct Command {

@@ -20,8 +20,6 @@
 #include <system_error>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend {
 namespace detail {
 
@@ -133,5 +131,3 @@ inline Task<Result<Socket>> connect_unix(std::string_view path) {
 }
 
 }  // namespace lend
-
-LEND_DETAIL_END_FRAMES

@@ -11,13 +11,11 @@
 #include <lend/base/platform/lock.hpp>
 #include <lend/base/program/process_wide.hpp>
 #include <lend/base/support/on_exit.hpp>
-#include <lend/scheduler/threads/thread.hpp>
+#include <lend/scheduler/threads/job_queue.hpp>
 #include <lend/task/queue/signal.hpp>
 #include <lend/task/task.hpp>
 #include <memory>
 #include <thread>
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend {
 namespace detail {
@@ -134,5 +132,3 @@ private:
 inline Task<int> stop_signal() { return detail::StopSignals::await(); }
 
 }  // namespace lend
-
-LEND_DETAIL_END_FRAMES

@@ -8,23 +8,7 @@
 #include <memory>
 #include <type_traits>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend {
-namespace detail {
-template <class F>
-class Blocking;
-}
-
-/// Makes a plain hook awaitable: `f` runs on a helper thread, for up to 64 resources at once. So it
-/// blocks no executor, and limits answer its caller. Nothing interrupts `f` itself, which keeps its
-/// slot until it returns.
-template <std::move_constructible F>
-[[nodiscard]] detail::Blocking<F> blocking(F f) {
-    detail::require_callable(f, "blocking");
-    return detail::Blocking<F>(std::move(f));
-}
-
 namespace detail {
 
 /// There are enough for many hooks that all hang, so that one stalls no other.
@@ -65,13 +49,21 @@ private:
     static Task<R> call(std::shared_ptr<Shared> shared, Args&... args) {
         const auto thread = co_await shared->threads.acquire();
         const auto invoke = [&]() -> R { return std::invoke(shared->f, args...); };
-        co_return co_await call_on(process_wide<BlockingThreads>(), invoke);
+        co_return co_await process_wide<BlockingThreads>().run(invoke);
     }
 
     std::shared_ptr<Shared> shared_;
 };
 
 }  // namespace detail
-}  // namespace lend
 
-LEND_DETAIL_END_FRAMES
+/// Makes a plain hook awaitable: `f` runs on a helper thread, for up to 64 resources at once. So it
+/// blocks no executor, and limits answer its caller. Nothing interrupts `f` itself, which keeps its
+/// slot until it returns.
+template <std::move_constructible F>
+[[nodiscard]] detail::Blocking<F> blocking(F f) {
+    detail::require_callable(f, "blocking");
+    return detail::Blocking<F>(std::move(f));
+}
+
+}  // namespace lend

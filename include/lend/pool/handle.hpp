@@ -2,7 +2,7 @@
 
 #include <concepts>
 #include <functional>
-#include <lend/pool/core/watch.hpp>
+#include <lend/pool/core/requests.hpp>
 #include <lend/task/queue/queued.hpp>
 
 namespace lend {
@@ -28,16 +28,13 @@ public:
     void close() const noexcept { stop(); }
 
     /// Ends when `min_idle` resources are open, or without `retry_opens`, when an open fails.
-    QueuedWait<WatchRequest<Failure>> ready() const noexcept { return watch(Caller::Goal::ready); }
+    QueuedWait<GoalRequest<Failure>> ready() const noexcept { return reach(Caller::Goal::ready); }
 
     /// Once awaited, stops the pool, and ends when every resource is returned and closed.
-    QueuedWait<WatchRequest<Failure>> drain() const noexcept {
-        return watch(Caller::Goal::drained);
-    }
-
     /// With `serve_waiters` it refuses only newcomers, and stops the pool once nobody waits.
-    QueuedWait<WatchRequest<Failure>> drain(Drain how) const noexcept {
-        return how == Drain::serve_waiters ? watch(Caller::Goal::served_and_drained) : drain();
+    QueuedWait<GoalRequest<Failure>> drain(Drain how = Drain::refuse_waiters) const noexcept {
+        return reach(how == Drain::serve_waiters ? Caller::Goal::served_and_drained
+                                                 : Caller::Goal::drained);
     }
 
     /// Below 1 is taken as 1. The excess is dropped, lent resources as they return.
@@ -88,17 +85,12 @@ protected:
     PoolShare share_;
 
 private:
-    /// For `with`, when its caller has no executor.
-    [[nodiscard]] friend bool launch_at_home_of(const Handle& handle, Root& root, Guest guest) {
-        return handle.state().slow.launch_at_home(root, guest);
-    }
-
     [[nodiscard]] friend const State* state_of(const Handle& handle) noexcept {
         return &handle.state();
     }
 
-    QueuedWait<WatchRequest<Failure>> watch(Caller::Goal goal) const noexcept {
-        return QueuedWait<WatchRequest<Failure>>({state().self.lock(), share_.group, goal});
+    QueuedWait<GoalRequest<Failure>> reach(Caller::Goal goal) const noexcept {
+        return QueuedWait<GoalRequest<Failure>>({state().self.lock(), share_.group, goal});
     }
 };
 

@@ -10,8 +10,6 @@
 // The typed edge of the pool. Each hook is erased here to a function of a slot, so that the rest of
 // the pool is compiled once, whatever it holds.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 enum class Role : unsigned char { reusable, verdict, close };
@@ -80,7 +78,7 @@ private:
             return Kind::conclude(Kind::call(f, slot), slot);
         }
     } catch (...) {
-        slot.keep(std::current_exception());
+        slot.keep_current_exception();
         return false;
     }
 
@@ -130,7 +128,7 @@ struct OpenHookKind {
         } else if (outcome) {
             resource.emplace(*std::forward<R>(outcome));
         } else {
-            slot.fault = fault_of<Failure>(std::forward<R>(outcome).error());
+            slot.hook.fault = fault_of<Failure>(std::forward<R>(outcome).error());
         }
         if constexpr (FollowsItsUse<Resource>) {
             if (resource) Use<Resource>::opened(*resource);
@@ -220,5 +218,3 @@ template <class Resource, class Failure, class... Key>
 }
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

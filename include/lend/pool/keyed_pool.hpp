@@ -1,12 +1,8 @@
 #pragma once
 
-#include <functional>
-#include <lend/pool/core/acquire.hpp>
 #include <lend/pool/handle.hpp>
-#include <lend/pool/keyed/keyed_acquire.hpp>
 #include <lend/pool/keyed/keys.hpp>
-#include <lend/pool/work/with.hpp>
-#include <memory>
+#include <lend/pool/lending.hpp>
 #include <optional>
 #include <system_error>
 #include <utility>
@@ -16,13 +12,10 @@ namespace lend {
 /// A pool for each key, under one total. It closes another key's resource to make room for an
 /// older caller, and forgets the keys that hold nothing. `maximum` and `resize` mean the total.
 template <detail::Hashable Key, std::move_constructible Resource, class Failure = std::error_code>
-class KeyedPool : public detail::Handle<Failure> {
+class KeyedPool : public detail::Handle<Failure>,
+                  public detail::Lending<KeyedPool<Key, Resource, Failure>, Resource, Key> {
     template <class Options>
     using Acquire = detail::QueuedWait<detail::KeyedRequest<Resource, Failure, Options>>;
-    template <class Options>
-    struct Lender;
-    template <class Options, class Work, class Judge = detail::NoJudge>
-    using With = detail::With<Lender<Options>, std::decay_t<Work>, std::decay_t<Judge>>;
 
 public:
     /// `open` takes a `const Key&`.
@@ -54,38 +47,15 @@ public:
     /// As `Pool::acquire`. The key need not outlive the call.
     [[nodiscard("await it, or call wait()")]] Acquire<detail::NoOptions> acquire(
         const Key& key, Place place = {}) const {
-        return acquire_with(key, detail::NoOptions(), place);
+        return request(this->share_, key, detail::NoOptions(), place);
     }
 
-    template <class = void>  // so that `acquire(key, {})` means the other
     [[nodiscard("await it, or call wait()")]] Acquire<AcquireOptions> acquire(
         const Key& key, AcquireOptions options, Place place = {}) const {
-        return acquire_with(key, options, place);
+        return request(this->share_, key, options, place);
     }
 
-    /// As `Pool::with`. It keeps a copy of the key.
-    template <detail::WorkOn<Resource> Work>
-    With<detail::NoOptions, Work> with(const Key& key, Work&& work, Place place = {}) const {
-        return {{*this, key, {}, place}, std::forward<Work>(work), detail::NoJudge()};
-    }
-
-    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
-    With<detail::NoOptions, Work, Judge> with(const Key& key, Work&& work, Judge&& judge,
-                                              Place place = {}) const {
-        return {{*this, key, {}, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
-    }
-
-    template <detail::WorkOn<Resource> Work>
-    With<AcquireOptions, Work> with(const Key& key, AcquireOptions options, Work&& work,
-                                    Place place = {}) const {
-        return {{*this, key, options, place}, std::forward<Work>(work), detail::NoJudge()};
-    }
-
-    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
-    With<AcquireOptions, Work, Judge> with(const Key& key, AcquireOptions options, Work&& work,
-                                           Judge&& judge, Place place = {}) const {
-        return {{*this, key, options, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
-    }
+    using detail::Lending<KeyedPool, Resource, Key>::with;
 
     // A compiler quotes these lines.
     // clang-format off
@@ -121,35 +91,16 @@ public:
     }
 
 private:
+    friend detail::Lending<KeyedPool, Resource, Key>;
+
     explicit KeyedPool(detail::PoolShare share) noexcept
         : detail::Handle<Failure>(std::move(share)) {}
 
-    template <class Options>
-    Acquire<Options> acquire_with(const Key& key, Options options, Place place) const {
-        return Acquire<Options>({detail::Pin(this->state(), key), options, place});
+    template <detail::CallerOptions Options>
+    static Acquire<Options> request(const detail::PoolShare& share, const Key& key, Options options,
+                                    Place place, const detail::State* = nullptr) {
+        return Acquire<Options>({detail::Pin(*share.state, key), options, place});
     }
-};
-
-template <detail::Hashable Key, std::move_constructible R, class Failure>
-template <class Options>
-struct KeyedPool<Key, R, Failure>::Lender {
-    using Resource = R;
-    using Error = PoolError<Failure>;
-
-    [[nodiscard]] Acquire<Options> acquire() const {
-        return pool.acquire_with(key, options, place);
-    }
-    [[nodiscard]] Acquire<AcquireOptions> acquire_fresh(const detail::State*) const {
-        return pool.acquire(key, detail::made_fresh(options), place);
-    }
-    [[nodiscard]] bool launch_at_home(detail::Root& root, detail::Guest guest) const {
-        return launch_at_home_of(pool, root, guest);
-    }
-
-    KeyedPool pool;
-    Key key;
-    [[no_unique_address]] Options options;
-    detail::KeptPlace place;
 };
 
 }  // namespace lend

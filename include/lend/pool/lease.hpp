@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lend/base/config.hpp>
-#include <lend/pool/core/state.hpp>
+#include <lend/pool/core/give_back.hpp>
 #include <utility>
 
 namespace lend {
@@ -38,7 +38,7 @@ public:
 
     [[gnu::always_inline]] ~Lease() {
         if (slot_ != nullptr) [[unlikely]] {
-            slot_->state->end_lease(*slot_, untouched_ ? DropReason::none : DropReason::unsettled);
+            detail::end_lease(*slot_, untouched_ ? DropReason::none : DropReason::unsettled);
         }
     }
 
@@ -60,7 +60,8 @@ public:
 
     /// Keeps the resource for the next caller, if the pool runs and its hooks agree.
     [[gnu::always_inline]] void give_back() noexcept {
-        if (detail::Slot* slot = std::exchange(slot_, nullptr)) slot->state->give_back(*slot);
+        if (detail::Slot* slot = std::exchange(slot_, nullptr))
+            detail::GiveBack::enter(*slot->state, *slot);
     }
 
     /// Drops the resource.
@@ -69,7 +70,7 @@ public:
     /// Drops the resource, and blames its server. That counts toward `fail_fast_after` as a failed
     /// open does, until some lease is given back.
     void fail() noexcept {
-        if (slot_ != nullptr) slot_->has_failed = true;
+        if (slot_ != nullptr) slot_->lease.has_failed = true;
         discard();
     }
 
@@ -103,11 +104,10 @@ private:
         : id_(slot.id),
           earlier_uses_(slot.uses),
           slot_(&slot),
-          idle_for_(slot.lent_at - slot.idle_since) {}
+          idle_for_(slot.lease.began - slot.idle_since) {}
 
     void end(DropReason reason) noexcept {
-        if (detail::Slot* slot = std::exchange(slot_, nullptr))
-            slot->state->end_lease(*slot, reason);
+        if (detail::Slot* slot = std::exchange(slot_, nullptr)) detail::end_lease(*slot, reason);
     }
 
     // In this order GCC copies the first two from the slot as one, and packs no others.

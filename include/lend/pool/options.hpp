@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -63,14 +62,6 @@ namespace detail {
 /// Whether such a caller takes another turn than that of its arrival.
 [[nodiscard]] inline bool is_ranked(const AcquireOptions& asked) noexcept {
     return asked.priority != 0 || asked.tenant != 0 || asked.fresh;
-}
-
-/// Whether a pool with these options must read the clock when it lends and takes back.
-[[nodiscard]] inline bool depends_on_time(const PoolOptions& o) noexcept {
-    return !o.name.empty() || o.observer || o.fail_fast_after != unlimited || o.retry_opens ||
-           o.min_lifetime != Duration() ||
-           std::min({o.acquire_timeout, o.idle_timeout, o.max_lifetime, o.keepalive, o.shed_after,
-                     o.leak_after}) != forever;
 }
 
 }  // namespace detail

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <lend/pool/core/acquire.hpp>
 #include <lend/pool/handle.hpp>
 #include <lend/pool/hooks.hpp>
-#include <lend/pool/work/with.hpp>
+#include <lend/pool/lending.hpp>
 #include <optional>
 #include <system_error>
 
@@ -11,15 +10,13 @@ namespace lend {
 
 /// Lends up to a maximum of resources: the oldest caller first, the newest idle resource first.
 /// A copyable, thread-safe handle; destroying the last one stops the pool. `stop`, `drain`, `stats`
-/// and the other members that it shares with `KeyedPool` are in handle.hpp.
+/// and the other members that it shares with `KeyedPool` are in handle.hpp, and `with` is in
+/// lending.hpp.
 template <std::move_constructible Resource, class Failure = std::error_code>
-class Pool : public detail::Handle<Failure> {
+class Pool : public detail::Handle<Failure>,
+             public detail::Lending<Pool<Resource, Failure>, Resource> {
     template <class Options>
     using Acquire = detail::QueuedWait<detail::AcquireRequest<Resource, Failure, Options>>;
-    template <class Options>
-    struct Lender;
-    template <class Options, class Work, class Judge = detail::NoJudge>
-    using With = detail::With<Lender<Options>, std::decay_t<Work>, std::decay_t<Judge>>;
 
 public:
     using Hooks = detail::Hooks<Resource, Failure>;
@@ -48,39 +45,12 @@ public:
     /// A cancelled caller takes no slot.
     [[nodiscard("await it, or call wait()")]] Acquire<detail::NoOptions> acquire(
         Place place = {}) const noexcept {
-        return Acquire<detail::NoOptions>({this->share_.group, place, {}});
+        return request(this->share_, detail::NoOptions(), place);
     }
 
-    template <class = void>  // so that `acquire({})` means the other
     [[nodiscard("await it, or call wait()")]] Acquire<AcquireOptions> acquire(
         AcquireOptions options, Place place = {}) const noexcept {
-        return Acquire<AcquireOptions>({this->share_.group, place, options});
-    }
-
-    /// Acquires, runs `work` on the resource where the caller runs, and gives it back if that
-    /// succeeds. After an error, an exception or a cancellation the lease is unsettled.
-    template <detail::WorkOn<Resource> Work>
-    With<detail::NoOptions, Work> with(Work&& work, Place place = {}) const {
-        return {{this->share_, {}, place}, std::forward<Work>(work), detail::NoJudge()};
-    }
-
-    /// `judge` gives an `OnError` for the work's error. One that gives a `bool` has the work run
-    /// once more if it accepts the error of a resource that had been idle.
-    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
-    With<detail::NoOptions, Work, Judge> with(Work&& work, Judge&& judge, Place place = {}) const {
-        return {{this->share_, {}, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
-    }
-
-    template <detail::WorkOn<Resource> Work>
-    With<AcquireOptions, Work> with(AcquireOptions options, Work&& work, Place place = {}) const {
-        return {{this->share_, options, place}, std::forward<Work>(work), detail::NoJudge()};
-    }
-
-    template <detail::WorkOn<Resource> Work, detail::JudgeOfWork<Work, Resource> Judge>
-    With<AcquireOptions, Work, Judge> with(AcquireOptions options, Work&& work, Judge&& judge,
-                                           Place place = {}) const {
-        return {
-            {this->share_, options, place}, std::forward<Work>(work), std::forward<Judge>(judge)};
+        return request(this->share_, options, place);
     }
 
     /// An idle resource that is due no check, or nothing. It never opens one or jumps the queue.
@@ -90,28 +60,15 @@ public:
     }
 
 private:
+    friend detail::Lending<Pool, Resource>;
+
     explicit Pool(detail::PoolShare share) noexcept : detail::Handle<Failure>(std::move(share)) {}
-};
 
-template <std::move_constructible R, class Failure>
-template <class Options>
-struct Pool<R, Failure>::Lender {
-    using Resource = R;
-    using Error = PoolError<Failure>;
-
-    [[nodiscard]] Acquire<Options> acquire() const noexcept {
+    template <detail::CallerOptions Options>
+    static Acquire<Options> request(const detail::PoolShare& share, Options options, Place place,
+                                    const detail::State* = nullptr) noexcept {
         return Acquire<Options>({share.group, place, options});
     }
-    [[nodiscard]] Acquire<AcquireOptions> acquire_fresh(const detail::State*) const noexcept {
-        return Acquire<AcquireOptions>({share.group, place, detail::made_fresh(options)});
-    }
-    [[nodiscard]] bool launch_at_home(detail::Root& root, detail::Guest guest) const {
-        return share.state->slow.launch_at_home(root, guest);
-    }
-
-    detail::PoolShare share;
-    [[no_unique_address]] Options options;
-    detail::KeptPlace place;
 };
 
 }  // namespace lend

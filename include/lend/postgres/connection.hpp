@@ -13,8 +13,6 @@
 #include <string_view>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend {
 namespace detail::pq {
 struct Access;
@@ -157,5 +155,3 @@ inline Task<Result<Connection>> connect(std::string_view conninfo, Options optio
 
 }  // namespace pg
 }  // namespace lend
-
-LEND_DETAIL_END_FRAMES

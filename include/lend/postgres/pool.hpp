@@ -10,8 +10,6 @@
 #include <type_traits>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend {
 namespace detail::pq {
 
@@ -101,5 +99,3 @@ template <class Conninfo>
 
 }  // namespace pg
 }  // namespace lend
-
-LEND_DETAIL_END_FRAMES

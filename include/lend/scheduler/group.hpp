@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <lend/base/program/forks.hpp>
 #include <lend/base/support/validate.hpp>
+#include <lend/scheduler/threads/job_queue.hpp>
 #include <lend/scheduler/threads/scheduler_thread.hpp>
 #include <memory>
 #include <stdexcept>
@@ -38,14 +39,14 @@ public:
         }
         bool is_inside = false;
         for (const auto& thread : threads_) is_inside = is_inside || thread->is_this_thread();
-        if (is_inside && !detail::thread_state().is_exiting && !detail::has_static_storage(this)) {
+        if (is_inside && !detail::is_exiting_from_task() && !detail::has_static_storage(this)) {
             detail::die("a SchedulerGroup cannot be destroyed on one of its own threads");
         }
         // All end before any is destroyed: what unwinds on one may still post to another.
         for (const auto& thread : threads_) thread->end();
 
         // A task that has called `exit` never ends, and neither does one that awaits it.
-        const bool is_stuck = is_inside || detail::thread_state().is_exiting;
+        const bool is_stuck = is_inside || detail::is_exiting_from_task();
         const detail::TimePoint deadline =
             is_stuck ? detail::precise_now() + std::chrono::seconds(1) : detail::never;
         bool all_ended = !is_inside;

@@ -2,8 +2,7 @@
 
 #include <cstddef>
 #include <lend/base/platform/platform.hpp>
-#include <lend/scheduler/backend/poller.hpp>
-#include <memory>
+#include <lend/base/support/error_handler.hpp>
 #include <string>
 
 namespace lend {
@@ -23,13 +22,18 @@ struct SchedulerOptions {
     std::ptrdiff_t ring_entries = 256;
 };
 
-namespace detail {
-
-struct OpenedBackend {
-    std::unique_ptr<Poller> poller;
-    Backend kind;
-    std::string fallback_reason;
+struct ThreadPoolOptions {
+    std::string name = "lend";   // threads are called name-1 to name-N
+    std::ptrdiff_t threads = 2;  // 1 to 4,096
+    /// Gets what an enqueued job or `on_finished` throws. By default, one line goes to stderr.
+    detail::ErrorHandler on_error{};
+    /// Runs after every job, on its thread, under no lock, once it no longer counts as running.
+    detail::Function<void()> on_finished{};
 };
 
-}  // namespace detail
+struct ShutdownReport {
+    std::ptrdiff_t discarded = 0;      // queued jobs that will never run
+    std::ptrdiff_t still_running = 0;  // jobs asked to stop and let go, not counting the caller's
+};
+
 }  // namespace lend

@@ -3,8 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <lend/base/platform/clock.hpp>
-#include <lend/scheduler/options.hpp>
-#include <lend/scheduler/threads/thread.hpp>
+#include <lend/scheduler/backend/poller.hpp>
 #include <lend/task/chain/main.hpp>
 #include <lend/task/executor.hpp>
 #include <lend/task/task.hpp>
@@ -33,7 +32,7 @@ public:
     template <detail::Awaitable A>
     detail::ValueOf<A> run(A awaitable) {
         const detail::Driving driving;
-        const detail::ExitWatch watch;
+        const detail::ExitNotice notice;
         detail::Main main(detail::describe(std::move(awaitable)));
         {
             const Running running(*this);
@@ -56,7 +55,7 @@ public:
 private:
     friend detail::SchedulerThread;
 
-    class [[nodiscard]] Running {
+    class [[nodiscard]] Running : detail::Pinned {
     public:
         explicit Running(Scheduler& scheduler) : scheduler_(scheduler), entered_(scheduler) {
             if (!scheduler.claim())
@@ -70,8 +69,6 @@ private:
             scheduler.resting_since_.store(detail::never, std::memory_order_relaxed);
             scheduler.tick();
         }
-        Running(const Running&) = delete;
-        Running& operator=(const Running&) = delete;
 
         ~Running() {
             scheduler_.poller_->pause();

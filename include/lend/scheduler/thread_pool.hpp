@@ -54,7 +54,8 @@ public:
     /// Cancelled while queued, it never runs; while running, it is asked to stop and awaited.
     template <class F, class... Args>
         requires detail::ThreadCallable<F, Args...>
-    detail::ThreadRun<Bound<F, Args...>> run(F&& f, Args&&... args) {
+    detail::ThreadRun<std::shared_ptr<detail::ThreadPoolState>, Bound<F, Args...>> run(
+        F&& f, Args&&... args) {
         detail::refuse_fragile_temporary<F>();
         detail::refuse_fragile_arguments<Args...>();
         detail::require_callable(f, "ThreadPool::run");

@@ -21,7 +21,7 @@ public:
     }
 
     ~Ticket() {
-        if (wait_) wait_->take_back();
+        if (wait_) wait_->cancel_callback();
     }
 
     /// Lets the wait go on by itself, until it ends or its executor does.

@@ -14,7 +14,6 @@
 #include <lend/task.hpp>
 #include <lend/task/chain/main.hpp>
 #include <stdexcept>
-#include <string>
 #include <utility>
 
 namespace lend {
@@ -94,19 +93,17 @@ private:
     friend detail::Explorer;
     friend detail::Disturbance;
 
-    class [[nodiscard]] Running {
+    class [[nodiscard]] Running : detail::Pinned {
     public:
         explicit Running(Simulator& simulator) : simulator_(simulator), entered_(simulator) {
             simulator.is_running_ = true;
         }
-        Running(const Running&) = delete;
-        Running& operator=(const Running&) = delete;
         ~Running() { simulator_.is_running_ = false; }
 
     private:
         Simulator& simulator_;
         detail::Driving driving_;
-        detail::ExitWatch watch_;
+        detail::ExitNotice notice_;
         Entered entered_;
     };
 

@@ -41,12 +41,6 @@ inline void require_plain_thread() {
     throw std::logic_error("lend: wait() would block an executor; use co_await");
 }
 
-/// A description that a plain thread can wait for, until a time or a request to stop.
-template <class D>
-concept ThreadWaitable = requires(D& description, TimePoint due, const std::stop_token& token) {
-    description.wait_until(due, token);
-};
-
 /// Lets other libraries' coroutines await a description.
 template <class Self>
 class AwaitableAnywhere {

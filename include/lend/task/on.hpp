@@ -17,7 +17,7 @@ namespace detail {
 /// stays in that loop's queue.
 class RemoteStart final : Work {
 public:
-    enum class State : unsigned char { queued, started, refused, taken_back };
+    enum class State : unsigned char { queued, started, refused, revoked };
 
     /// Null if `loop` refuses it. If it refuses the root later, `sender` is woken.
     [[nodiscard]] static std::shared_ptr<RemoteStart> send(Root& root, Loop& loop, Chain& sender,
@@ -33,11 +33,11 @@ public:
         : root_(root), sender_(sender), visit_(visit), owner_(sender.owner()) {}
 
     /// Gives the state that it was in.
-    State take_back() noexcept {
+    State revoke() noexcept {
         const Guard guard(lock_);
         if (state_ != State::queued) return state_;
         visit_.end();
-        return std::exchange(state_, State::taken_back);
+        return std::exchange(state_, State::revoked);
     }
 
 private:
@@ -47,7 +47,7 @@ private:
         const std::shared_ptr<RemoteStart> self = std::move(self_);
         {
             const Guard guard(lock_);
-            if (state_ == State::taken_back) return;
+            if (state_ == State::revoked) return;
             state_ = root_.loop().admit(root_) ? State::started : State::refused;
             if (state_ == State::refused) visit_.end();
         }
@@ -70,7 +70,7 @@ public:
 
     class Operation final : Wait, Branch<D, Root> {
     public:
-        static constexpr bool revocable = Chain::is_revocable<typename D::Operation>;
+        static constexpr bool revocable = Revocable<typename D::Operation>;
 
         explicit Operation(On&& on) : Branch<D, Root>(std::move(on.inner_)), there_(*on.there_) {}
 
@@ -100,7 +100,7 @@ public:
     private:
         /// False if the other executor has ended.
         [[nodiscard]] bool depart(Chain& parent) noexcept try {
-            if (&parent.loop() == &there_ || Chain::is_shielded<typename D::Operation>) {
+            if (&parent.loop() == &there_ || Shielded<typename D::Operation>) {
                 return this->launch(there_);
             }
             start_ = RemoteStart::send(*this, there_, parent, visit_);
@@ -111,7 +111,7 @@ public:
 
         void cancel(Cancellation& cancellation) noexcept override {
             using enum RemoteStart::State;
-            const RemoteStart::State state = start_ ? start_->take_back() : started;
+            const RemoteStart::State state = start_ ? start_->revoke() : started;
             if (state == queued) departed(false);
             if (state == started) this->request_cancel(cancellation.abandons());
         }

@@ -9,8 +9,6 @@
 #include <type_traits>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend {
 
 /// Where a scope's body starts its children. Use it on the scope's own executor only: elsewhere
@@ -127,5 +125,3 @@ detail::Scoped<std::decay_t<F>> scope(F&& body) {
 }
 
 }  // namespace lend
-
-LEND_DETAIL_END_FRAMES

@@ -8,8 +8,6 @@
 #include <type_traits>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend {
 
 /// A coroutine that starts when it is awaited, once. Its exception reaches the awaiter.
@@ -86,5 +84,3 @@ struct Outcome<R> {
 
 }  // namespace detail
 }  // namespace lend
-
-LEND_DETAIL_END_FRAMES

@@ -7,8 +7,6 @@
 #include <string_view>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend {
 
 /// A TLS connection to a server, with the calls and the rules of `Socket`. A server that hangs up
@@ -73,5 +71,3 @@ inline Task<Result<TlsSocket>> connect_tls(std::string_view host, int port,
 }
 
 }  // namespace lend
-
-LEND_DETAIL_END_FRAMES

@@ -6,7 +6,7 @@
 #include <lend/base/support/always_shared.hpp>
 #include <lend/base/support/validate.hpp>
 #include <lend/workers/elastic/condition.hpp>
-#include <lend/workers/elastic/member.hpp>
+#include <lend/workers/member.hpp>
 #include <memory>
 #include <optional>
 #include <stdexcept>

@@ -139,7 +139,7 @@ TEST_CASE("a Place converts from a source location") {
     const Rig rig = counting_pool(3);
     const auto lease = rig.pool.acquire(Location()).wait();
     CHECK(mentions(rig.pool.describe(), "taken at caller.cpp:12\n"));
-    CHECK(outcome(rig.pool.acquire({}).wait()) == success);
+    CHECK(outcome(rig.pool.acquire(AcquireOptions()).wait()) == success);
 #ifdef __cpp_lib_source_location
     CHECK(Place(std::source_location::current()).line == __LINE__);
 #endif

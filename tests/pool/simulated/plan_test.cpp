@@ -1,4 +1,4 @@
-#include <lend/pool/core/plan.hpp>
+#include <lend/pool/manager/plan.hpp>
 
 #include "support/catch.hpp"
 #include "support/tasks.hpp"
@@ -76,14 +76,15 @@ TEST_CASE("after a max_idle drop the plan leaves room for the leases for one idl
 
 TEST_CASE("the plan evicts once both the resource and the surplus are old") {
     const PoolOptions options{.min_idle = 2, .idle_timeout = 1min};
-    CHECK(detail::plan::eviction(options, 2, noon, noon) == never);
-    CHECK(detail::plan::eviction(options, 3, noon, noon + 5s) == noon + 65s);
-    CHECK(detail::plan::eviction(options, 3, noon + 9s, noon) == noon + 69s);
-    CHECK(detail::plan::eviction({}, 3, noon, noon) == never);
+    CHECK(detail::eviction(options, 2, noon, noon) == never);
+    CHECK(detail::eviction(options, 3, noon, noon + 5s) == noon + 65s);
+    CHECK(detail::eviction(options, 3, noon + 9s, noon) == noon + 69s);
+    CHECK(detail::eviction({}, 3, noon, noon) == never);
 }
 
 TEST_CASE("the shedder cuts once both the queue and the caller are old") {
-    const detail::Shedder shedder{noon};
+    detail::Shedder shedder;
+    shedder.note_standing(noon);
     CHECK(shedder.due({.shed_after = 5ms}, noon) == noon + 50ms);
     CHECK(shedder.due({.shed_after = 5ms}, noon + 48ms) == noon + 53ms);
     CHECK(shedder.due({}, noon) == never);

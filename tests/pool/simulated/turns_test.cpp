@@ -45,8 +45,6 @@ Task<> later(Duration delay, Task<> task) {
     co_await std::move(task);
 }
 
-LEND_DETAIL_BEGIN_FRAMES
-
 /// The letters of the callers in the order that they are served, once a full pool of one frees up.
 Task<std::string> order_of(const EitherPool& pool, std::vector<AcquireOptions> callers) {
     auto held = co_await pool.acquire();
@@ -65,8 +63,6 @@ Task<std::string> order_of(const EitherPool& pool, std::vector<AcquireOptions> c
     });
     co_return trace;
 }
-
-LEND_DETAIL_END_FRAMES
 
 TEST_CASE("a higher priority goes first and equal ones go oldest first") {
     on_either_pool({.maximum = 1}, GENERATE("", "u", "OcR"),

@@ -4,26 +4,32 @@
 bug 'a pool forgets to wake a caller for its plain hook' pool/manager/admission.hpp \
     'inventory_.effects->wakes.notify(caller);' ''
 bug 'a slot is leaked when its caller is unwound after the grant' pool/core/acquire.hpp \
-    'slot.state->end_lease(slot, DropReason::none);' ''
+    'end_lease(slot, DropReason::none);' \
+    ''
 bug 'try_acquire jumps the queue of a pool' pool/core/state.hpp \
     '!group.queue.can_take(Bare ? 1 : group.limits.lend_from)' 'group.idle.size() < group.limits.lend_from'
-bug 'a give-back goes to the youngest caller' pool/core/state.hpp \
-    'group.queue.release_to_oldest();' 'group.queue.waiting() < 2 ? group.queue.release_to_oldest()
-        : [&] { auto* c = group.queue.at(1); group.queue.remove(*c); return c; }();'
-bug 'a slot is freed before its resource is closed' pool/manager/manager.hpp \
-    'hooks_.dispose(*dropped, now);' '--state.slots; --state.closing;
-        hooks_.dispose(*dropped, now); ++state.slots; ++state.closing;'
-bug 'a hook runs under the lock' pool/core/state.hpp \
-    'verdict = hooks.reset.passes(slot) ?' 'verdict = (Guard(lock), hooks.reset.passes(slot)) ?'
+bug 'a give-back goes to the youngest caller' pool/core/give_back.hpp \
+    'Caller& oldest = group.queue.pop_oldest();' \
+    'Caller& oldest = *group.queue.at(group.queue.waiting() - 1); group.queue.remove(oldest);'
+bug 'a slot is freed before its resource is closed' pool/manager/updater.hpp \
+    'hooks_.dispose(*dropped, now);' \
+    'for (const Stage s : {Stage::closing, Stage::gone}) state.count(*dropped->group, s, s == Stage::gone ? 1 : -1);
+        hooks_.dispose(*dropped, now);
+        for (const Stage s : {Stage::closing, Stage::gone}) state.count(*dropped->group, s, s == Stage::gone ? -1 : 1);'
+bug 'a hook runs under the lock' pool/core/give_back.hpp \
+    'is_reset = state.hooks.reset.passes(slot);' \
+    'is_reset = (Guard(state.lock), state.hooks.reset.passes(slot));'
 bug 'a key opens one resource above its maximum' pool/keyed/shared_total.hpp \
     'std::min(state_.options.maximum, state_.maximum)' 'std::min(state_.options.maximum + 1, state_.maximum)'
 bug 'a growing resize wakes nobody' pool/manager/outcomes.hpp \
     'capacity_.resized(maximum - std::exchange(state_.maximum, maximum));' \
     'return capacity_.resized(maximum - std::exchange(state_.maximum, maximum));'
-bug 'the fast path takes back an invalidated resource' pool/core/state.hpp \
-    'slot.generation == group.limits.generation' 'group.generation == group.limits.generation'
+bug 'the fast path takes back an invalidated resource' pool/core/give_back.hpp \
+    'slot.generation != group.limits.generation' \
+    'group.generation != group.limits.generation'
 bug 'room reserved for a key is never released' pool/keyed/shared_total.hpp \
-    'room_.release(std::exchange(group.promised, kept) - kept);' 'group.promised = kept;'
+    'room_.release(group.room.size() - kept);' \
+    ''
 bug 'a failed open answers the youngest caller' pool/manager/admission.hpp \
     'refuse(*first, why, fault);' \
     'refuse(*group.queue.at(group.queue.waiting() - 1), why, fault);'
@@ -35,7 +41,7 @@ bug "a pool with limits goes by its loop's last reading of the clock" pool/core/
     'if (Bare || loop == untimed_home_) return' 'if (home_ != nullptr && loop != nullptr) return'
 bug 'an open that its home cuts short never starts again' pool/manager/outcomes.hpp \
     'inventory_.add_job(slot, nullptr)' 'void()'
-bug "a pool's timer is not set at its next home" pool/manager/manager.hpp \
+bug "a pool's timer is not set at its next home" pool/manager/updater.hpp \
     'home_.call(inventory.timers.next(),' \
     'home_.call(here != nullptr ? never : inventory.timers.next(),'
 bug 'a caller who comes after invalidate gets an older open' pool/manager/outcomes.hpp \
@@ -49,7 +55,7 @@ bug 'no idle resource makes room for a fresh one' pool/manager/planner.hpp \
 bug 'new options do not reach the idle resources' pool/manager/reconfigure.hpp \
     'if (has_new_lifetime) pool.outcomes.draw_lifetime(slot);' ''
 bug 'a key waits for ever beside a resource that has reached min_lifetime' pool/keyed/shared_total.hpp \
-    'state_.watch(group, group.all_young_until);' ''
+    'state_.remind(group, group.all_young_until);' ''
 bug 'the fast path lends the reserve' pool/core/state.hpp 'Bare ? 1 : group.limits.lend_from' '1'
 bug 'a lower priority goes first' pool/core/order.hpp \
     '{-std::int64_t{caller.priority()},' '{std::int64_t{caller.priority()},'
@@ -58,7 +64,7 @@ bug 'the fast path hands a resource past a ranked caller' pool/manager/planner.h
     'group.order.is_first_come_first_served() &&' 'true || group.order.has_ranked_waiters() && !state_.stopped &&'
 bug 'min_idle fights max_idle' pool/manager/outcomes.hpp \
     'group.spare_limits.restrain(options_, now());' ''
-bug 'min_idle fights idle_timeout' pool/core/plan.hpp \
+bug 'min_idle fights idle_timeout' pool/core/timing.hpp \
     'later(surplus_since, idle_since)' 'idle_since'
 
 bug 'a cancelled request for permits leaves the next one asleep' sync/permit.hpp \

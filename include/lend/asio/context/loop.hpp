@@ -2,7 +2,7 @@
 
 #include <exception>
 #include <lend/asio/context/library.hpp>
-#include <lend/asio/context/pending.hpp>
+#include <lend/asio/context/service.hpp>
 #include <lend/task/loop/hosted_loop.hpp>
 #include <memory>
 #include <mutex>

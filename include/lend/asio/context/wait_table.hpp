@@ -1,13 +1,9 @@
 #pragma once
 
-#include <lend/asio/context/deliveries.hpp>
-#include <lend/asio/context/library.hpp>
+#include <lend/asio/context/registry.hpp>
 #include <lend/base/containers/recycler.hpp>
 #include <lend/base/errc.hpp>
-#include <lend/base/platform/lock.hpp>
-#include <lend/base/support/on_exit.hpp>
 #include <lend/task/loop/loop.hpp>
-#include <memory>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -20,11 +16,10 @@
 
 namespace lend::detail::inline LEND_DETAIL_ASIO {
 
-/// The waits of one context, with one timer for all their limits. It may outlive the context.
-class WaitTable : public std::enable_shared_from_this<WaitTable> {
+/// A context's registry, with one timer for the limits of all its waits in queues. A wait is
+/// listed while it rests.
+class WaitTable : public Registry {
 public:
-    class Canceller;
-
     struct News {
         bool is_woken = false;
         Errc interruption{};
@@ -33,21 +28,17 @@ public:
     };
 
     /// It is run when its waiter is woken.
-    class Entry : public Work, public Link<Entry>, public Deadlined {
+    class Entry : public Work, public Pending, public Deadlined {
     public:
         /// For its owner: has the handler's executor go on with it.
         virtual void post() noexcept = 0;
         /// For its owner: has it leave its queue.
         virtual void interrupt(Errc why) noexcept = 0;
-        /// For its owner: ends it, and destroys the handler uncalled.
-        virtual void abandon() noexcept = 0;
 
     protected:
-        explicit Entry(WaitTable& its_table) noexcept : table(its_table) {}
+        explicit Entry(WaitTable& its_table) noexcept
+            : Pending(Pending::queued), table(its_table) {}
         ~Entry() = default;
-
-        /// Once it has been removed.
-        [[nodiscard]] bool is_cancelled() const noexcept { return is_cancelled_; }
 
         WaitTable& table;
 
@@ -60,44 +51,14 @@ public:
             table.deliver_news(std::move(locked), *this);
         }
 
-        // The table's lock guards these.
-        Canceller* canceller_ = nullptr;
-        News news_;
-        bool is_resting_ = false;
-        bool is_cancelled_ = false;
-    };
-
-    /// It stays in its slot, since clearing that could race with a signal from another thread.
-    class Canceller {
-    public:
-        explicit Canceller(Entry& entry) noexcept
-            : table_(entry.table.shared_from_this()), entry_(&entry) {
-            entry.canceller_ = this;
-        }
-        Canceller(const Canceller&) = delete;
-        Canceller& operator=(const Canceller&) = delete;
-
-        ~Canceller() {
-            const Guard guard(table_->lock_);
-            if (entry_ != nullptr) entry_->canceller_ = nullptr;
-        }
-
         /// A wait in a queue leaves no trace, so it honours every kind of cancellation.
-        void operator()(net::cancellation_type type) const noexcept {
-            // A copy, since the handler may run, and clear the slot, before this returns.
-            const std::shared_ptr<WaitTable> table = table_;
-            Locked locked(table->lock_);
-            if (entry_ == nullptr || type == net::cancellation_type::none)
-                return std::move(locked).unlock();
-            entry_->is_cancelled_ = true;
-            entry_->news_.interruption = Errc::cancelled;
-            table->deliver_news(std::move(locked), *entry_);
+        void on_signal(Locked locked, net::cancellation_type) noexcept final {
+            is_cancelled_ = true;
+            news_.interruption = Errc::cancelled;
+            table.deliver_news(std::move(locked), *this);
         }
 
-    private:
-        friend WaitTable;
-        const std::shared_ptr<WaitTable> table_;
-        Entry* entry_;
+        News news_;  // the table's lock guards it
     };
 
     [[nodiscard]] void* allocate(std::size_t size) {
@@ -125,7 +86,7 @@ public:
     /// With no news, the entry rests and is no longer the caller's.
     [[nodiscard]] News take_news_or_rest(Entry& entry) noexcept {
         const Guard guard(lock_);
-        if (!entry.news_) rest(entry);
+        if (!entry.news_) list(entry);
         return std::exchange(entry.news_, {});
     }
 
@@ -134,9 +95,9 @@ public:
         Locked locked(lock_);
         if (is_ending_) {
             std::move(locked).unlock();
-            return entry.abandon();
+            return entry.drop();
         }
-        rest(entry);
+        list(entry);
         entry.news_ ? deliver_news(std::move(locked), entry) : std::move(locked).unlock();
     }
 
@@ -149,14 +110,13 @@ public:
         }
     }
 
-    /// No news reaches it afterwards.
-    void remove(Entry& entry) noexcept {
+    /// No news reaches it afterwards. Gives whether it was cancelled.
+    bool forget(Entry& entry) noexcept {
         const Guard guard(lock_);
-        if (Canceller* const canceller = std::exchange(entry.canceller_, nullptr))
-            canceller->entry_ = nullptr;
         limits_.remove(entry);
         // A timer that nobody needs would keep the context running.
         if (timer_ && limits_.next() == never) drop_timer();
+        return disconnect_locked(entry);
     }
 
     /// For an entry whose post was destroyed unrun. Ending it may pass a grant to the next, whose
@@ -166,50 +126,31 @@ public:
         dropped_.push_back(entry);
         if (std::exchange(is_abandoning_, true)) return std::move(locked).unlock();
         while (!dropped_.empty()) {
-            Entry& next = dropped_.pop_front();
+            Pending& next = dropped_.pop_front();
             std::move(locked).unlock();
-            next.abandon();
+            next.drop();
             locked = Locked(lock_);
         }
         is_abandoning_ = false;
         std::move(locked).unlock();
     }
 
-    /// When the context ends. It destroys by itself the entries that have been posted to it. True
-    /// if any was resting.
-    [[nodiscard]] bool abandon_all() noexcept {
-        Locked locked(lock_);
-        is_ending_ = true;
-        drop_timer();
-        const bool had_any = !resting_.empty();
-        while (!resting_.empty()) {
-            Entry& entry = take(resting_.front());
-            std::move(locked).unlock();
-            entry.abandon();
-            locked = Locked(lock_);
+    /// The context ends. It destroys by itself the entries that have been posted to it.
+    void close() noexcept {
+        {
+            const Guard guard(lock_);
+            is_ending_ = true;
+            drop_timer();
         }
-        std::move(locked).unlock();
-        deliveries_.await_all();
-        return had_any;
+        drop_everything();
     }
 
 private:
-    void rest(Entry& entry) noexcept {
-        entry.is_resting_ = true;
-        resting_.push_back(entry);
-    }
-
-    Entry& take(Entry& entry) noexcept {
-        entry.is_resting_ = false;
-        resting_.remove(entry);
-        return entry;
-    }
-
     void deliver_news(Locked locked, Entry& entry) noexcept {
-        if (!entry.is_resting_ || is_ending_) return std::move(locked).unlock();
-        take(entry);
+        if (!entry.is_listed_ || is_ending_) return std::move(locked).unlock();
+        unlist(entry);
         const Errc interruption = std::exchange(entry.news_.interruption, {});
-        deliveries_.make(std::move(locked), [&] {
+        deliver(std::move(locked), [&] {
             if (interruption == Errc{}) return entry.post();
             entry.interrupt(interruption);
             let_rest(entry);
@@ -243,13 +184,9 @@ private:
         limits_.next() == never || !timer_ ? drop_timer() : set_timer(limits_.next());
     }
 
-    Deliveries deliveries_;
-
-    Lock lock_;  // guards all below
-    bool is_ending_ = false;
+    // The lock guards these too.
     bool is_abandoning_ = false;
-    List<Entry, Entry> resting_;
-    List<Entry, Entry> dropped_;
+    List<Pending, Pending> dropped_;
     Recycler memory_;
     std::optional<net::steady_timer> timer_;
     TimePoint timer_due_ = never;

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <atomic>
 #include <lend/asio/context/loop.hpp>
-#include <lend/asio/context/pending.hpp>
+#include <lend/asio/context/service.hpp>
 #include <lend/asio/waits/completion.hpp>
 #include <lend/task/foreign/bridge.hpp>
 #include <lend/task/loop/pick.hpp>
@@ -32,17 +31,16 @@ public:
     BridgedWait(D&& description, Handler&& handler, const Executor& executor)
         : Bridge<D>(std::move(description)),
           Pending(Pending::wait),
-          held_(std::in_place, std::move(handler), executor) {}
+          held_(std::in_place, std::move(handler), executor),
+          registry_(registry_for(executor)) {}
+
+    ~BridgedWait() { registry_->disconnect(*this); }
 
     static void start(D&& description, Handler&& handler, const Executor& executor) {
         const auto self =
             std::make_shared<BridgedWait>(std::move(description), std::move(handler), executor);
-        auto slot = net::get_associated_cancellation_slot(self->held_->handler);
-        if (slot.is_connected()) slot.assign(Canceller{self});
-        if constexpr (can_post && net::can_query<Executor, net::execution::context_t>::value) {
-            self->registry_ = PendingService::registry_of(executor);
-            if (!self->registry_->add(self)) return;
-        }
+        self->registry_->connect(*self, self->held_->handler);
+        if (!self->registry_->add(self)) return;
         Loop* loop = this_threads_loop();
         if (loop != nullptr && (loop->is_hosted || loop->is_simulated)) loop = nullptr;
         if constexpr (IoExecutor<Executor>) loop = &loop_of(self->guest_.emplace(executor, true));
@@ -61,45 +59,41 @@ private:
         Tracked<Executor> executor;
     };
 
-    /// It stays in its slot, since clearing that could race with a signal from another thread.
-    struct Canceller {
-        void operator()(net::cancellation_type type) const noexcept {
-            // Only a wait in a queue leaves no trace, as the milder kinds of cancellation ask.
-            const auto honoured = Queued<typename D::Operation> ? net::cancellation_type::all
-                                                                : net::cancellation_type::terminal;
-            const auto self = wait.lock();
-            if (!self || (type & honoured) == net::cancellation_type::none) return;
-            self->cancelled_ = true;
-            self->interrupt();
-        }
+    /// With no context whose end it can hear of, it gets one of its own, which never ends.
+    static std::shared_ptr<Registry> registry_for([[maybe_unused]] const Executor& executor) {
+        if constexpr (can_post && net::can_query<Executor, net::execution::context_t>::value)
+            return PendingService::registry_of(executor);
+        return std::make_shared<Registry>();
+    }
 
-        std::weak_ptr<BridgedWait> wait;
-    };
+    void on_signal(Locked locked, net::cancellation_type type) noexcept override {
+        // Only a wait in a queue leaves no trace, as the milder kinds of cancellation ask.
+        const bool is_honoured =
+            Queued<typename D::Operation> || !!(type & net::cancellation_type::terminal);
+        const auto self = is_honoured ? this->weak_from_this().lock() : nullptr;
+        if (self) is_cancelled_ = true;
+        std::move(locked).unlock();
+        if (self) this->interrupt();
+    }
 
     void deliver() noexcept override {
         const auto self = this->shared_from_this();
-        if constexpr (has_executor) {
-            const auto send = [&] {
-                const auto allocator = net::get_associated_allocator(held_->handler);
-                auto completion = [self, handler = std::move(held_->handler)]() mutable {
-                    self->complete(handler);
-                };
-                if constexpr (can_post) {
-                    post_with(held_->executor, allocator, std::move(completion));
-                } else {
-                    execute_on(held_->executor, std::move(completion));
-                }
-                held_.reset();
+        // If the context is ending, this stays listed and is dropped.
+        registry_->while_alive([&] {
+            registry_->remove(*this);
+            [[maybe_unused]] const auto allocator = net::get_associated_allocator(held_->handler);
+            auto completion = [self, handler = std::move(held_->handler)]() mutable {
+                self->complete(handler);
             };
-            if (!registry_) return send();
-            // If the context is ending, this stays listed and is dropped.
-            registry_->while_alive([&] {
-                registry_->remove(*this);
-                send();
-            });
-        } else {
-            complete(held_->handler);
-        }
+            if constexpr (can_post) {
+                post_with(held_->executor, allocator, std::move(completion));
+            } else if constexpr (has_executor) {
+                execute_on(held_->executor, std::move(completion));
+            } else {
+                completion();
+            }
+            held_.reset();
+        });
     }
 
     void drop() noexcept override {
@@ -109,7 +103,7 @@ private:
     }
 
     void complete(Handler& handler) {
-        Completion<D> completion(*this, this->finished(), cancelled_);
+        Completion<D> completion(*this, this->finished(), registry_->disconnect(*this));
         this->reset();
         guest_.reset();  // here, since its last turn may hold the last reference to this
         completion.call(handler);
@@ -117,8 +111,7 @@ private:
 
     std::optional<Held> held_;
     std::optional<AsioLoop> guest_;
-    std::shared_ptr<Registry> registry_;
-    std::atomic<bool> cancelled_{false};
+    const std::shared_ptr<Registry> registry_;
 };
 
 }  // namespace lend::detail::inline LEND_DETAIL_ASIO

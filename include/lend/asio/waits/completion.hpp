@@ -42,7 +42,7 @@ void prepare_to_be_dropped([[maybe_unused]] T& result) noexcept {
 template <Description D>
 class Completion {
     using T = Delivered<typename D::Value>;
-    static constexpr bool is_revocable = Chain::is_revocable<typename D::Operation>;
+    static constexpr bool is_revocable = Revocable<typename D::Operation>;
     static constexpr bool holds_errors =
         std::is_same_v<T, typename WithErrors<typename D::Value>::type>;
 

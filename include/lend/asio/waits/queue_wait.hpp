@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lend/asio/context/pending.hpp>
+#include <lend/asio/context/service.hpp>
 #include <lend/asio/context/wait_table.hpp>
 #include <lend/asio/waits/completion.hpp>
 #include <lend/task/queue/waiter.hpp>
@@ -21,7 +21,7 @@ class QueueWait final : WaitTable::Entry {
 
 public:
     static void start(D&& description, Handler&& handler, const Executor& executor) {
-        WaitTable& table = PendingService::waits_of(executor);
+        WaitTable& table = *PendingService::registry_of(executor);
         const Allocator allocator = net::get_associated_allocator(handler);
         void* const memory = allocate(table, allocator);
         QueueWait* wait = nullptr;
@@ -48,9 +48,7 @@ private:
     ~QueueWait() = default;
 
     void enter(Owner self) {
-        auto slot = net::get_associated_cancellation_slot(handler_);
-        if (slot.is_connected())
-            slot.template emplace<WaitTable::Canceller>(static_cast<Entry&>(*this));
+        table.connect(*this, handler_);
         TimePoint due = never;
         awaits_wake_ = !operation_.enter(nullptr) && operation_.listen(*this, due);
         if (!awaits_wake_) return self.release()->post();
@@ -70,20 +68,20 @@ private:
             if (news.interruption != Errc{}) interrupt(news.interruption);
             if (news.is_woken) awaits_wake_ = !operation_.waiter().is_done_after_wake();
         }
-        table.remove(*this);
-        Completion<D> completion(operation_, true, is_cancelled());
+        Completion<D> completion(operation_, true, table.forget(*this));
         Handler handler = destroy();
         completion.call(handler);
     }
 
     void interrupt(Errc why) noexcept override { operation_.waiter().interrupt(why); }
 
-    void abandon() noexcept override {
+    /// Destroys the handler uncalled.
+    void drop() noexcept override {
         if (awaits_wake_) {
             interrupt(Errc::cancelled);
             table.await_wake(*this);
         }
-        table.remove(*this);
+        table.forget(*this);
         static_cast<void>(destroy());
     }
 

@@ -8,8 +8,6 @@
 #include <stop_token>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 /// Follows a `BalancedSearch`, as a task or on a plain thread.
@@ -105,5 +103,3 @@ private:
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -4,20 +4,13 @@
 #include <atomic>
 #include <exception>
 #include <lend/balancer/core/member.hpp>
+#include <lend/balancer/options.hpp>
 #include <lend/base/support/random.hpp>
 #include <lend/pool/pool.hpp>
 #include <memory>
 #include <vector>
 
-namespace lend {
-
-/// A pool's standing in a `Balancer`.
-struct MemberOptions {
-    int tier = 0;    // a higher one serves only while every lower one is down
-    int weight = 1;  // its share of the load, beside the others of its tier
-};
-
-namespace detail {
+namespace lend::detail {
 
 template <class Resource, class Failure>
 struct BalancedMember {
@@ -48,6 +41,13 @@ struct BalancedMembers {
     [[nodiscard]] std::shared_ptr<const List> current() const noexcept {
         const Guard guard(lock);
         return list;
+    }
+
+    /// A balancer has no home of its own, so it uses that of its first member.
+    [[nodiscard]] friend bool launch_at_home_of(const std::shared_ptr<BalancedMembers>& members,
+                                                Root& root, HomeVisit visit) {
+        const auto all = members->current();
+        return !all->empty() && state_of(all->front()->pool)->slow.launch_at_home(root, visit);
     }
 
     mutable Lock lock;  // guards the pointer
@@ -316,17 +316,14 @@ private:
 
     [[nodiscard]] Error named(const Error& cause) const {
         const auto kept = std::make_shared<Error>(cause);
-        Fault fault;
-        fault.text = named(cause.message());
-        fault.code = cause.code();
-        fault.failure = std::shared_ptr<const void>(kept, kept->failure());
+        Fault fault{.text = named(cause.message()),
+                    .code = cause.code(),
+                    .failure = {kept, kept->failure()}};
         return {cause.kind(), std::make_shared<Fault>(std::move(fault))};
     }
 
     [[nodiscard]] static Error error(Errc kind, std::string text) {
-        Fault fault;
-        fault.text = std::move(text);
-        return {kind, std::make_shared<Fault>(std::move(fault))};
+        return {kind, std::make_shared<Fault>(Fault{.text = std::move(text)})};
     }
 
     std::shared_ptr<Members> members_;
@@ -348,5 +345,4 @@ private:
     bool was_set_aside_ = false;
 };
 
-}  // namespace detail
-}  // namespace lend
+}  // namespace lend::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <lend/base/config.hpp>
 
 namespace lend::detail {
 
@@ -9,7 +10,7 @@ template <class Tag = void>
 class Link {
 public:
     Link() = default;
-    Link(const Link&) = delete;
+    Link(const Link&) = delete;  // not `Pinned`, since one object may have several
     Link& operator=(const Link&) = delete;
 
 private:
@@ -114,12 +115,8 @@ private:
 
 /// An intrusive first-in first-out queue, for items that seldom leave from the middle.
 template <class T, T* T::* Next>
-class Queue {
+class Queue : Pinned {
 public:
-    Queue() = default;
-    Queue(const Queue&) = delete;
-    Queue& operator=(const Queue&) = delete;
-
     [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
 
     void push(T& item) noexcept {

@@ -38,7 +38,7 @@ public:
         return position;
     }
 
-    void remove(Sequenced& item) noexcept {
+    [[gnu::noinline]] void remove(Sequenced& item) noexcept {
         Sequenced** link = &root_;
         while (*link != &item) {
             Sequenced& above = **link;
@@ -49,14 +49,11 @@ public:
         item.count_ = 0;
     }
 
-    /// Removes the first or the last item. It makes no call, so its callers save no registers.
-    template <bool First>
-    [[gnu::always_inline]] void remove_end(Sequenced& item) noexcept {
+    /// It makes no call, so its callers save no registers.
+    [[gnu::always_inline]] void remove_first(Sequenced& item) noexcept {
         Sequenced** link = &root_;
-        for (; *link != &item; link = First ? &(*link)->lower_ : &(*link)->higher_) {
-            --(*link)->count_;
-        }
-        *link = First ? item.higher_ : item.lower_;
+        for (; *link != &item; link = &(*link)->lower_) --(*link)->count_;
+        *link = item.higher_;
         item.count_ = 0;
     }
 
@@ -140,24 +137,22 @@ public:
         insert_inside(item);
     }
 
-    void remove(T& item) noexcept {
-        list_.remove(item);
-        if (SequenceIndex::holds(item)) index_.remove(item);
-    }
-
-    [[gnu::always_inline]] T& pop_front() noexcept { return pop<true>(front()); }
-    [[gnu::always_inline]] T& pop_back() noexcept { return pop<false>(back()); }
-
-private:
-    template <bool First>
-    [[gnu::always_inline]] T& pop(T& item) noexcept {
+    [[gnu::always_inline]] void remove(T& item) noexcept {
         list_.remove(item);
         if (SequenceIndex::holds(item)) [[unlikely]] {
-            index_.remove_end<First>(item);
+            index_.remove(item);
+        }
+    }
+
+    [[gnu::always_inline]] T& pop_front() noexcept {
+        T& item = list_.pop_front();
+        if (SequenceIndex::holds(item)) [[unlikely]] {
+            index_.remove_first(item);
         }
         return item;
     }
 
+private:
     [[nodiscard]] T& first_unindexed() const noexcept {
         if (index_.size() == 0) return front();
         return *next(static_cast<T&>(index_.at(index_.size() - 1)));

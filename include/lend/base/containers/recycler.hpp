@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <lend/base/config.hpp>
 #include <new>
 #include <utility>
 
@@ -17,12 +18,8 @@ namespace lend::detail {
 
 /// Keeps a bounded number of small blocks from `operator new` for their next use. It keeps none
 /// under AddressSanitizer, which must see each one freed. Not thread-safe.
-class Recycler {
+class Recycler : Pinned {
 public:
-    Recycler() = default;
-    Recycler(const Recycler&) = delete;
-    Recycler& operator=(const Recycler&) = delete;
-
     ~Recycler() {
         for (Block* block : kept_) {
             while (block != nullptr) ::operator delete(std::exchange(block, block->next));

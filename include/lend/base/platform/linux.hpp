@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdint>
 #include <ctime>
+#include <lend/base/config.hpp>
 #include <lend/base/duration.hpp>
 #include <lend/base/program/modules.hpp>
 #include <string>
@@ -55,13 +56,11 @@ inline void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t seen,
 }
 
 /// Blocks signals on this thread for a while.
-class [[nodiscard]] SignalsBlocked {
+class [[nodiscard]] SignalsBlocked : Pinned {
 public:
     explicit SignalsBlocked(const sigset_t& signals) noexcept {
         ::pthread_sigmask(SIG_BLOCK, &signals, &before_);
     }
-    SignalsBlocked(const SignalsBlocked&) = delete;
-    SignalsBlocked& operator=(const SignalsBlocked&) = delete;
     ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
     [[nodiscard]] bool was_blocked(int signal) const noexcept {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstdint>
+#include <lend/base/config.hpp>
 #include <lend/base/platform/clock.hpp>
 #include <lend/base/platform/switch_point.hpp>
 
@@ -78,14 +79,12 @@ private:
     std::atomic<bool> wants_wake_{false};
 };
 
-class [[nodiscard]] Guard {
+class [[nodiscard]] Guard : Pinned {
 public:
     template <std::derived_from<Lock> L>
     explicit Guard(L& lock) noexcept : lock_(lock) {
         lock.lock();
     }
-    Guard(const Guard&) = delete;
-    Guard& operator=(const Guard&) = delete;
     ~Guard() { lock_.unlock(); }
 
 private:

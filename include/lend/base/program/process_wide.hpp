@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <lend/base/config.hpp>
 #include <lend/base/platform/platform.hpp>
 #include <new>
 
@@ -23,12 +24,12 @@ struct ThreadState {
     const RunningTree* tree = nullptr;
     Scheduler* scheduler = nullptr;  // behind `lend::run`
     std::uint64_t serial = 0;
-    int exit_watches = 0;
+    int exit_notices = 0;
     bool is_driving = false;
     bool has_ended_scheduler = false;
-    bool is_exiting = false;    // `exit` was called from a task or a job, which will never return
+    bool is_exiting = false;
     bool has_had_host = false;  // it has made a `HostExecutor`
-    bool has_parked_background = false;  // so it is the thread that destroys the static objects
+    bool has_parked_background = false;
 };
 
 struct Singleton {
@@ -112,38 +113,6 @@ template <class T>
         return *static_cast<T*>(first);
     }();
     return shared;
-}
-
-/// While one lives, an `exit` on this thread sets `is_exiting` before any static object is
-/// destroyed. Their destructors then know not to wait for the task or job that called it.
-class [[nodiscard]] ExitWatch {
-public:
-    /// Not for a thread that a library starts: its constructor may be waiting for that thread, and
-    /// holds the loader's lock, which the first use of a `thread_local` with a destructor needs.
-    explicit ExitWatch(bool is_safe = true) noexcept {
-        if (is_safe) {
-            static thread_local const Sentinel sentinel;
-        }
-        ++thread_state().exit_watches;
-    }
-    ExitWatch(const ExitWatch&) = delete;
-    ExitWatch& operator=(const ExitWatch&) = delete;
-    ~ExitWatch() { --thread_state().exit_watches; }
-
-private:
-    struct Sentinel {
-        ~Sentinel() { thread_state().is_exiting = thread_state().exit_watches > 0; }
-    };
-};
-
-/// Keeps what another thread may use until the process ends where a leak checker still finds it.
-inline void leave_for_exit(const void* object) noexcept {
-    struct Left {
-        const void* object;
-        const Left* next;
-    };
-    static const Left* volatile newest = nullptr;
-    newest = new (std::nothrow) Left{object, newest};
 }
 
 }  // namespace lend::detail

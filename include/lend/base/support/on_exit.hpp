@@ -1,16 +1,15 @@
 #pragma once
 
+#include <lend/base/config.hpp>
 #include <utility>
 
 namespace lend::detail {
 
 /// Calls `f` however its scope ends: by returning, by an exception, or by cancellation.
 template <class F>
-class [[nodiscard]] OnExit {
+class [[nodiscard]] OnExit : Pinned {
 public:
     explicit OnExit(F f) noexcept : f_(std::move(f)) {}
-    OnExit(const OnExit&) = delete;
-    OnExit& operator=(const OnExit&) = delete;
     ~OnExit() { f_(); }
 
 private:

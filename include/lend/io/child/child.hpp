@@ -13,8 +13,7 @@
 #include <lend/base/platform/descriptor.hpp>
 #include <lend/base/support/function.hpp>
 #include <lend/base/support/text.hpp>
-#include <lend/io/child/lifeline.hpp>
-#include <lend/io/child/signal_name.hpp>
+#include <lend/io/child/launch.hpp>
 #include <lend/io/command.hpp>
 #include <lend/io/readiness.hpp>
 #include <lend/task/all.hpp>
@@ -22,28 +21,11 @@
 #include <lend/task/queue/signal.hpp>
 #include <lend/task/sleep.hpp>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-namespace lend {
-
-/// How a child ended. Both are empty if the host ignores SIGCHLD, or reaped the child itself.
-struct ExitStatus {
-    std::optional<int> code{};
-    std::optional<int> signal{};
-
-    [[nodiscard]] std::string message() const {
-        if (code) return "exited with code " + std::to_string(*code);
-        if (!signal) return "exited, status unknown";
-        const char* const name = detail::signal_name(*signal);
-        return "was killed by signal " + std::to_string(*signal) +
-               (name != nullptr ? std::string(" (SIG") + name + ')' : "");
-    }
-};
-
-namespace detail {
+namespace lend::detail {
 
 /// A child from its start to its reaping. A task on the background scheduler watches it, ends it
 /// when asked, and reaps it, so that nothing depends on a caller or blocks one.
@@ -258,5 +240,4 @@ private:
     bool over_ = false;
 };
 
-}  // namespace detail
-}  // namespace lend
+}  // namespace lend::detail

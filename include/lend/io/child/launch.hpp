@@ -14,7 +14,6 @@
 #include <lend/base/support/on_exit.hpp>
 #include <lend/base/support/text.hpp>
 #include <lend/io/command.hpp>
-#include <memory>
 #include <span>
 #include <string>
 #include <system_error>
@@ -60,11 +59,28 @@ struct Pipe {
     Descriptor theirs;
 };
 
-/// Memory that one child shares with us.
-class Region {
+/// Has the kernel send SIGTERM to a process group when this process ends, however it does. It is a
+/// pipe of which the host holds both ends: whichever closes first makes the other signal its owner.
+class Lifeline {
 public:
-    Region() = default;
+    void tie_to(pid_t group) const noexcept {
+        for (const int end : {pipe_.ours.get(), pipe_.theirs.get()}) {
+            ::fcntl(end, F_SETOWN, -group);
+            ::fcntl(end, F_SETSIG, SIGTERM);
+            ::fcntl(end, F_SETFL, O_ASYNC);
+        }
+    }
 
+    /// For a group that is gone. The kernel never takes another for it.
+    void cut() noexcept { pipe_ = {}; }
+
+private:
+    Pipe pipe_{false};
+};
+
+/// Memory that one child shares with us.
+class Region : Pinned {
+public:
     /// Gives the descriptor for the child. It is sealed, so the child cannot shrink it under us.
     [[nodiscard]] Descriptor open(std::size_t size) {
         const std::string step = "shared memory";
@@ -79,9 +95,6 @@ public:
         bytes_ = {static_cast<char*>(address), size};
         return fd;
     }
-
-    Region(const Region&) = delete;
-    Region& operator=(const Region&) = delete;
 
     ~Region() {
         if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());

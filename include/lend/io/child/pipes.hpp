@@ -11,7 +11,7 @@
 #include <lend/io/child/child.hpp>
 #include <lend/io/child/launch.hpp>
 #include <lend/io/stream/stream.hpp>
-#include <lend/scheduler/threads/thread.hpp>
+#include <lend/scheduler/threads/job_queue.hpp>
 #include <memory>
 #include <span>
 #include <string_view>

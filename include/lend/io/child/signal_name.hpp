@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <utility>
 
 namespace lend::detail {
 
@@ -11,32 +12,14 @@ namespace lend::detail {
     return ::sigabbrev_np(number);
 #else
     // musl has no such call. These are the signals that commonly end a child.
-    switch (number) {
-        case SIGHUP:
-            return "HUP";
-        case SIGINT:
-            return "INT";
-        case SIGQUIT:
-            return "QUIT";
-        case SIGILL:
-            return "ILL";
-        case SIGABRT:
-            return "ABRT";
-        case SIGBUS:
-            return "BUS";
-        case SIGFPE:
-            return "FPE";
-        case SIGKILL:
-            return "KILL";
-        case SIGSEGV:
-            return "SEGV";
-        case SIGPIPE:
-            return "PIPE";
-        case SIGTERM:
-            return "TERM";
-        default:
-            return nullptr;
+    constexpr std::pair<int, const char*> names[]{
+        {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"}, {SIGILL, "ILL"},
+        {SIGABRT, "ABRT"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGKILL, "KILL"},
+        {SIGSEGV, "SEGV"}, {SIGPIPE, "PIPE"}, {SIGTERM, "TERM"}};
+    for (const auto& [signal, name] : names) {
+        if (signal == number) return name;
     }
+    return nullptr;
 #endif
 }
 

@@ -2,7 +2,6 @@
 
 #include <cassert>
 #include <cstddef>
-#include <exception>
 #include <lend/base/platform/lock.hpp>
 #include <lend/base/program/process_wide.hpp>
 #include <lend/base/support/on_exit.hpp>
@@ -14,8 +13,6 @@
 #include <system_error>
 #include <unordered_map>
 #include <utility>
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend::detail {
 
@@ -49,15 +46,16 @@ public:
     void after_fork() noexcept { std::construct_at(this); }
 
 private:
-    struct Lookup final : HelperCall {
+    struct Lookup final : DetachedJob {
         explicit Lookup(std::string its_host) noexcept : host(std::move(its_host)) {}
-        void run() noexcept override { process_wide<Resolver>().run(*this); }
+        void execute(const std::stop_token&) noexcept override {
+            process_wide<Resolver>().run(*this);
+        }
 
         const std::string host;
         std::ptrdiff_t callers = 0;
         Result<Addresses> addresses;
         bool ran_out_of_memory = false;
-        Signal finished;
     };
 
     struct Name {
@@ -93,7 +91,7 @@ private:
         Locked locked(lock_);
         Name& name = names_.find(lookup.host)->second;
         assert(name.next.get() == &lookup);
-        const std::shared_ptr<Lookup> kept = std::move(name.next);
+        lookup.self = std::move(name.next);
         ++name.running;
         std::move(locked).unlock();
 
@@ -102,13 +100,10 @@ private:
         } catch (const std::bad_alloc&) {
             lookup.ran_out_of_memory = true;
         }
-        {
-            const Guard guard(lock_);
-            // This cannot fail: there is a helper, this one.
-            if (name.running-- == most_for_one_name && name.next) threads_.submit(*name.next);
-            forget_if_unused(lookup.host);
-        }
-        lookup.finished.raise();
+        const Guard guard(lock_);
+        // This cannot fail: there is a helper, this one.
+        if (name.running-- == most_for_one_name && name.next) threads_.submit(*name.next);
+        forget_if_unused(lookup.host);
     }
 
     void forget_if_unused(const std::string& host) noexcept {
@@ -122,5 +117,3 @@ private:
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -6,10 +6,7 @@
 #include <lend/task/scope.hpp>
 #include <optional>
 #include <set>
-#include <type_traits>
 #include <utility>
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend::detail {
 
@@ -63,5 +60,3 @@ private:
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -11,8 +11,6 @@
 #include <new>
 #include <type_traits>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 /// One request to a loop's back end. It gives a byte count, or nothing where `T` is void.
@@ -89,5 +87,3 @@ private:
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -21,16 +21,11 @@
 #include <type_traits>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 /// What carries a stream's bytes. Operations share it, so it outlives every request in the kernel.
-class Transport {
+class Transport : Pinned {
 public:
-    Transport() = default;
-    Transport(const Transport&) = delete;
-    Transport& operator=(const Transport&) = delete;
     virtual ~Transport() = default;
 
     /// 0 at the end of the stream.
@@ -60,7 +55,7 @@ public:
 }
 
 /// An operation's hold on one side. Unless it succeeds, it leaves the stream unclean.
-class [[nodiscard]] SideGuard {
+class [[nodiscard]] SideGuard : Pinned {
 public:
     SideGuard(Transport* transport, Transport::Side Transport::* side) noexcept {
         if (transport == nullptr) {
@@ -72,8 +67,6 @@ public:
             lasting_ = side == &Transport::writing;
         }
     }
-    SideGuard(const SideGuard&) = delete;
-    SideGuard& operator=(const SideGuard&) = delete;
 
     ~SideGuard() {
         if (side_ == nullptr) return;
@@ -259,5 +252,3 @@ protected:
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

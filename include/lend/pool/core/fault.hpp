@@ -16,11 +16,11 @@ namespace lend::detail {
 /// Why an open failed, or why a caller was refused. Immutable once shared.
 struct Fault {
     Errc kind = Errc::open_failed;
-    std::string text;
-    std::error_code code;                 // the failure, where that is a code
-    std::shared_ptr<const void> failure;  // what `open` returned
-    std::exception_ptr exception;         // what `open` threw
-    bool is_answer = false;               // a caller has been refused with this failure of an open
+    std::string text{};
+    std::error_code code{};                 // the failure, where that is a code
+    std::shared_ptr<const void> failure{};  // what `open` returned
+    std::exception_ptr exception{};         // what `open` threw
+    bool is_answer = false;  // a caller has been refused with this failure of an open
 };
 
 /// Null stands for a failure that there was no memory to describe.
@@ -28,8 +28,7 @@ using SharedFault = std::shared_ptr<const Fault>;
 
 template <class Failure>
 [[nodiscard]] SharedFault fault_of(Failure failure) {
-    Fault fault;
-    fault.text = text_of(failure);
+    Fault fault{.text = text_of(failure)};
     if constexpr (std::is_convertible_v<const Failure&, std::error_code>) {
         fault.code = failure;
     } else if constexpr (std::is_same_v<Failure, std::errc>) {
@@ -41,23 +40,16 @@ template <class Failure>
 
 /// The fault of an open that threw, or with no exception, of one that passed `limit`.
 [[nodiscard]] inline SharedFault fault_of_open(const std::exception_ptr& exception,
-                                               Duration limit = {}) noexcept {
-    try {
-        Fault fault;
-        fault.kind = exception ? Errc::open_failed : Errc::timed_out;
-        fault.text = exception ? text_of(exception) : "timed out after " + text_of(limit);
-        fault.exception = exception;
-        return std::make_shared<Fault>(std::move(fault));
-    } catch (...) {
-        return nullptr;
-    }
+                                               Duration limit = {}) noexcept try {
+    return std::make_shared<Fault>(
+        exception ? Fault{.text = text_of(exception), .exception = exception}
+                  : Fault{Errc::timed_out, "timed out after " + text_of(limit)});
+} catch (...) {
+    return nullptr;
 }
 
 [[nodiscard]] inline SharedFault fault_of_closed(const char* why) noexcept try {
-    Fault fault;
-    fault.kind = Errc::closed;
-    fault.text = why;
-    return std::make_shared<Fault>(std::move(fault));
+    return std::make_shared<Fault>(Fault{Errc::closed, why});
 } catch (const std::bad_alloc&) {
     return nullptr;
 }

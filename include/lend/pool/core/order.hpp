@@ -185,22 +185,22 @@ public:
     }
 
     /// For a queued caller who is about to get `slot`. With `reserves`, urgent slots are counted.
-    void lend(const Caller& caller, Slot& slot, bool reserves) noexcept {
-        slot.is_urgent = reserves && caller.priority() > 0;
-        urgent_slots_ += slot.is_urgent ? 1 : 0;
+    void note_lent(const Caller& caller, Slot& slot, bool reserves) noexcept {
+        slot.is_urgent_ = reserves && caller.priority() > 0;
+        urgent_slots_ += slot.is_urgent_ ? 1 : 0;
         if (!caller.is_ranked() || caller.lane->tenant == &tenant_zero_) return;
-        slot.tenant = caller.lane->tenant;
-        ++slot.tenant->held;
+        slot.tenant_ = caller.lane->tenant;
+        ++slot.tenant_->held;
         ++tenants_slots_;
     }
 
     /// The lease of `slot` has ended, and so has any reset.
-    void take_back(Slot& slot, TimePoint now) noexcept {
+    void note_lease_ended(Slot& slot, TimePoint now) noexcept {
         if (is_first_come_first_served()) return;
-        urgent_slots_ -= std::exchange(slot.is_urgent, false) ? 1 : 0;
-        Tenant& tenant = slot.tenant != nullptr ? *slot.tenant : tenant_zero_;
-        charge(tenant, between(slot.lent_at, now));
-        if (std::exchange(slot.tenant, nullptr) != nullptr) {
+        urgent_slots_ -= std::exchange(slot.is_urgent_, false) ? 1 : 0;
+        Tenant& tenant = slot.tenant_ != nullptr ? *slot.tenant_ : tenant_zero_;
+        charge(tenant, between(slot.lease.began, now));
+        if (std::exchange(slot.tenant_, nullptr) != nullptr) {
             --tenant.held;
             --tenants_slots_;
         }

@@ -6,7 +6,7 @@
 #include <lend/base/containers/ordered_list.hpp>
 #include <lend/base/place.hpp>
 #include <lend/pool/error.hpp>
-#include <lend/pool/event.hpp>
+#include <lend/pool/options.hpp>
 #include <lend/task/task.hpp>
 #include <memory>
 #include <optional>
@@ -19,129 +19,169 @@ struct InPool;
 struct Tenant;
 
 /// A slot or a group, which the pool's timer looks at no later than it must, and maybe earlier.
-struct Watched : Deadlined {
-    explicit Watched(bool group) noexcept : is_group(group) {}
+struct Reminder : Deadlined {
+    explicit Reminder(bool group) noexcept : is_group(group) {}
 
     const bool is_group;
-    TimePoint look_at = never;
+    TimePoint look_at = never;  // `Inventory` sets it
 };
 
-/// Room for one resource, from the start of its open to the end of its destructor.
-/// The pool's lock guards it. Whoever holds it, a lease or a hook, may read it without the lock.
-/// Its `sequence` orders the idle ones. While it opens, it is a ticket that says when that began.
-struct Slot : Link<>, Link<InPool>, Sequenced, Watched {
-    enum class Stage : unsigned char { opening, idle, lent, checking, resetting, closing };
+/// A slot's stages. state.hpp draws them.
+enum class Stage : unsigned char {
+    opening,
+    idle,
+    lent,
+    checking,
+    resetting,
+    closing,
+    loose,  // the slow path has it in hand, and moves it on before it releases the lock
+    gone,
+};
 
-    /// What the pool expects of an open or a check that is under way.
-    enum class Purpose : unsigned char {
-        none,     // a caller runs it, and is out of the queue meanwhile
-        supply,   // it covers one waiter, who needs nothing else
-        spare,    // a keepalive, or a plain open for `min_idle`: waiters start their own beside it
-        stalled,  // it is likely to take long, so nobody counts on it at all
-        abandoned,  // an open that is cancelled but has yet to end: it only holds its room
-    };
+/// What the pool expects of an open or a check that is under way.
+enum class Purpose : unsigned char {
+    supply,     // it covers one waiter, who needs nothing else
+    spare,      // a keepalive, or a plain open for `min_idle`: waiters start their own beside it
+    stalled,    // it is likely to take long, so nobody counts on it at all
+    abandoned,  // an open that is cancelled but has yet to end: it only holds its room
+    none,       // a caller runs it, and is out of the queue meanwhile; or there is none
+};
 
-    /// Whether its lease has reached the caller, and with a tag.
+/// A slot's latest lease. `State::lend` begins it, and from then on it is its holder's to write.
+struct LeaseRecord {
     enum class Delivery : unsigned char { pending, done, tagged };
 
-    /// The generation of a resource that has said that it is gone. No group reaches it.
-    static constexpr std::uint64_t lost = ~std::uint64_t{0};
-
-    Slot() noexcept : Watched(false) {}
-    virtual ~Slot() = default;
-    [[nodiscard]] virtual bool has_resource() const noexcept = 0;
-    virtual void destroy_resource() noexcept = 0;
-    /// Has the resource call `f` when it is lost. False if it is lost already.
-    virtual bool call_on_loss(Function<void()> f) noexcept = 0;
-
-    [[nodiscard]] Stage stage() const noexcept { return stage_; }
-
-    /// The one place where a slot changes its stage.
-    [[gnu::always_inline]] void enter(Stage next) noexcept {
-        assert(can_move(stage_, next));
-        stage_ = next;
-    }
-
-    /// Keeps what a hook threw.
-    void keep(std::exception_ptr exception) noexcept {
-        (stage_ == Stage::closing ? thrown_by_close : thrown) = std::move(exception);
+    /// The grant has reached its caller. It needs no lock.
+    [[gnu::always_inline]] void deliver(const AcquireOptions* asked) noexcept {
+        if (asked == nullptr) return delivery.store(Delivery::done, std::memory_order_relaxed);
+        given_tag = asked->tag;
+        delivery.store(Delivery::tagged, std::memory_order_release);
     }
 
     [[nodiscard]] bool is_delivered() const noexcept {
         return delivery.load(std::memory_order_relaxed) != Delivery::pending;
     }
 
-    /// Whether nobody waits for its open or its check any more.
-    [[nodiscard]] bool is_given_up() const noexcept {
-        return purpose == Purpose::stalled || purpose == Purpose::abandoned;
-    }
-
-    /// Of its latest lease.
     [[nodiscard]] std::uint64_t tag() const noexcept {
         return delivery.load(std::memory_order_acquire) == Delivery::tagged ? given_tag : 0;
     }
 
-    /// A check does not interrupt a resource's time of being idle.
-    [[nodiscard]] bool is_unused() const noexcept {
-        return stage_ == Stage::idle || stage_ == Stage::checking;
-    }
-
-    std::shared_ptr<State> state;  // so a lease outlives its pool's handles
-    Group* group = nullptr;
-    Place place;  // of its lease
-    TimePoint lent_at{};
-    TimePoint idle_since{};        // while lent: `never` if it went straight to a waiter
-    TimePoint good_until = never;  // while idle: it may be lent until then with no check or plan
-    std::uint64_t id = 0;          // from 1, once it is open
-    std::ptrdiff_t uses = 0;       // leases that have ended
-    Duration waited{};             // by its lease
-    std::uint64_t generation = 0;  // its group's, when its open began
-    std::atomic<Delivery> delivery{Delivery::pending};  // set without the lock, as is the tag
+    Place place;
+    TimePoint began{};
+    Duration waited{};
+    std::atomic<Delivery> delivery{Delivery::pending};
+    bool is_unsettled = false;  // it ended with no `give_back`, and no reset has made up for that
+    bool has_failed = false;    // its holder blames the server
     std::uint64_t given_tag = 0;
+    std::atomic<const Loop*> worked_on{nullptr};  // while the work of a `with` runs there
+};
 
-    Purpose purpose = Purpose::none;
-    DropReason reason = DropReason::none;
+/// The hooks that a slot's stage calls for. `Inventory` sets them up, and whoever runs them fills
+/// in what came of it.
+struct HookRecord {
+    Duration limit = forever;    // for an awaitable one
+    Loop* needed_at = nullptr;   // where they are to run, if not at home
     bool only_reusable = false;  // it is being checked, but only `reusable` is due
-    bool unsettled = false;      // it is being reset for want of a `give_back`
-    bool has_failed = false;     // its holder blames the server
-    bool makes_room = false;     // a caller counts on the room that its close will free
-    bool is_overdue = false;     // its job's hook has outlasted `limit`, and was not to be stopped
-    bool is_urgent = false;      // its holder has a priority above 0, in a pool with `reserved`
-    Tenant* tenant = nullptr;    // its holder's, unless that is 0
-    TimePoint opened_at{};       // while it opens: when that began
-    TimePoint expires_at = never;
-    TimePoint checked_at{};           // when it was last known to be good
-    std::ptrdiff_t leaking_use = -1;  // the lease that was reported as a leak
-    Duration limit = forever;         // for its job's awaitable hook
-    Loop* needed_at = nullptr;        // where its job is to run, if not at home
-    SharedChain* job = nullptr;       // an open or a check that has begun, to cancel it
-    SharedFault fault;                // why its open failed
+    bool is_overdue = false;     // one has outlasted `limit`, and was not to be stopped
+    bool has_closed = false;     // the plain `close` has run
+    SharedChain* job = nullptr;  // an open or a check that has begun, to cancel it
+    SharedFault fault;           // why the open failed
     std::exception_ptr thrown;
     std::exception_ptr thrown_by_close;
-    std::shared_ptr<Slot*>
-        self_link;  // how a lost resource finds its slot; null once it is dropped
-    std::weak_ptr<std::unique_ptr<Slot>> pin;     // see `pin_for`
-    bool is_closed = false;                       // its plain `close` has run
-    std::atomic<const Loop*> worked_on{nullptr};  // while the work of a `with` runs there
+};
+
+/// Room for one resource, from the start of its open to the end of its destructor.
+/// The pool's lock guards it. Whoever holds it, a lease or a hook, may read it without the lock.
+/// Its `sequence` orders the idle ones. While it opens, it is a ticket that says when that began.
+struct Slot : Link<>, Link<InPool>, Sequenced, Reminder {
+    /// The generation of a resource that has said that it is gone. No group reaches it.
+    static constexpr std::uint64_t lost = ~std::uint64_t{0};
+
+    Slot() noexcept : Reminder(false) {}
+    virtual ~Slot() = default;
+
+    [[nodiscard]] virtual bool has_resource() const noexcept = 0;
+    virtual void destroy_resource() noexcept = 0;
+    /// Has the resource call `f` when it is lost. False if it is lost already.
+    virtual bool call_on_loss(Function<void()> f) noexcept = 0;
+
+    [[nodiscard]] Stage stage() const noexcept { return stage_; }
+    [[nodiscard]] Purpose purpose() const noexcept { return purpose_; }
+
+    /// Of one that is loose: the stage that it has left.
+    [[nodiscard]] Stage came_from() const noexcept {
+        assert(stage_ == Stage::loose);
+        return came_from_;
+    }
+
+    /// The one place where a slot changes its stage.
+    [[gnu::always_inline]] void enter(Stage next) noexcept {
+        assert(can_move(stage_ == Stage::loose ? came_from_ : stage_, next));
+        if (next == Stage::loose) came_from_ = stage_;
+        stage_ = next;
+    }
+
+    /// Keeps what a hook has thrown. Out of line, so that a call of a hook saves fewer registers.
+    [[gnu::noinline]] void keep_current_exception() noexcept {
+        thrown() = std::current_exception();
+    }
+
+    [[nodiscard]] std::exception_ptr& thrown() noexcept {
+        return stage_ == Stage::closing ? hook.thrown_by_close : hook.thrown;
+    }
+
+    /// Whether nobody waits for its open or its check any more.
+    [[nodiscard]] bool is_given_up() const noexcept {
+        return purpose_ == Purpose::stalled || purpose_ == Purpose::abandoned;
+    }
+
+    // Set as its open begins or ends.
+    std::shared_ptr<State> state;  // so a lease outlives its pool's handles
+    Group* group = nullptr;
+    std::uint64_t generation = 0;  // its group's, when its open began
+    TimePoint opened_at{};         // while it opens: when that began
+    TimePoint expires_at = never;
+    std::uint64_t id = 0;  // from 1, once it is open
+
+    // `State` keeps these.
+    std::ptrdiff_t uses = 0;       // leases that have ended
+    TimePoint good_until = never;  // while idle: it may be lent until then with no check or plan
+    TimePoint idle_since{};        // while lent: `never` if it went straight to a waiter
+    TimePoint checked_at{};        // when it was last known to be good
+
+    LeaseRecord lease;
+    HookRecord hook;
+    DropReason reason = DropReason::none;      // `Inventory::drop` sets it
+    bool makes_room = false;                   // for `SharedTotal`: a caller counts on its close
+    std::ptrdiff_t leaking_use = -1;           // for `Planner`: the lease that it has reported
+    std::shared_ptr<Slot*> self_link;          // how a lost resource finds it; null once dropped
+    std::weak_ptr<std::unique_ptr<Slot>> pin;  // see `pin_for`
     Slot* next_in_batch = nullptr;
 
 private:
+    friend class Order;     // it owns the next two
+    friend class UnderWay;  // and this the purpose
+
     [[nodiscard]] static constexpr bool can_move(Stage from, Stage to) noexcept {
-        if (from == Stage::closing) return false;
-        if (to == Stage::opening) return from == Stage::opening;
+        if (to == Stage::loose) return from != Stage::gone;
+        if (to == Stage::gone) return from == Stage::opening || from == Stage::closing;
         if (to == Stage::checking) return from == Stage::idle;
         if (to == Stage::resetting) return from == Stage::lent;
-        return true;
+        return to != Stage::opening && from != Stage::closing && from != Stage::gone;
     }
 
+    Tenant* tenant_ = nullptr;  // its holder's, unless that is 0
+    bool is_urgent_ = false;    // its holder has a priority above 0, in a pool with `reserved`
+    Purpose purpose_ = Purpose::none;
     Stage stage_ = Stage::opening;
+    Stage came_from_ = Stage::opening;
 };
 
 /// Some awaitables of other libraries may outlive their task. If the slot is dropped while one that
 /// was given its resource still exists, the pin takes it over, and the resource is destroyed later.
 template <class D>
 [[nodiscard, gnu::always_inline]] inline D&& pin_for(D&& description, [[maybe_unused]] Slot& slot) {
-    if constexpr (requires { description.keep(nullptr); }) {
+    if constexpr (MayOutliveItsTask<D>) {
         auto pin = std::make_shared<std::unique_ptr<Slot>>();
         slot.pin = pin;
         description.keep(std::move(pin));
@@ -171,12 +211,6 @@ struct SlotOf final : Slot {
     std::optional<Resource> resource;
 };
 
-/// What the hooks of a job have said. Any reason but `none` means that one failed.
-struct Verdict {
-    DropReason reason = DropReason::none;
-    bool timed_out = false;
-};
-
 /// A user's hook as a function of a slot: plain, awaitable or absent. It answers whether it passed.
 struct SlotHook {
     explicit operator bool() const noexcept { return plain || awaitable; }
@@ -195,16 +229,15 @@ struct SlotHook {
 struct SlotHooks {
     /// Whether the hook that a slot's stage calls for is awaitable.
     [[nodiscard]] bool awaits(const Slot& slot) const noexcept {
-        using Stage = Slot::Stage;
-        if (slot.stage() == Stage::checking) return check.awaitable && !slot.only_reusable;
+        if (slot.stage() == Stage::checking) return check.awaitable && !slot.hook.only_reusable;
         if (slot.stage() == Stage::opening) return static_cast<bool>(open.awaitable);
         return static_cast<bool>((slot.stage() == Stage::resetting ? reset : close).awaitable);
     }
 
     /// Whether that hook is an open or a check that nothing can cancel.
     [[nodiscard]] bool may_outlast_its_caller(const Slot& slot) const noexcept {
-        if (slot.stage() == Slot::Stage::checking) return check.blocks && !slot.only_reusable;
-        return slot.stage() == Slot::Stage::opening && open.blocks;
+        if (slot.stage() == Stage::checking) return check.blocks && !slot.hook.only_reusable;
+        return slot.stage() == Stage::opening && open.blocks;
     }
 
     SlotHook open;

@@ -13,8 +13,8 @@ namespace lend::detail {
 class Caller;
 
 /// What a caller who has no executor brings to the pool's home.
-enum class Guest : unsigned char {
-    follows,  // a wait in the queue, which moves on when the home leaves
+enum class HomeVisit : unsigned char {
+    wait,  // a wait in the queue, which moves on when the home leaves
     task,
     plain_work,
 };
@@ -28,12 +28,12 @@ public:
     /// Makes `loop` the pool's home, if there is one and it will have the pool.
     virtual void pick_home(Loop* loop) noexcept = 0;
     /// Has the timer look at `item` by `time`.
-    virtual void watch(Watched& item, TimePoint time) noexcept = 0;
+    virtual void remind(Reminder& item, TimePoint time) noexcept = 0;
     virtual void plan(Locked locked, Group& group) noexcept = 0;
-    /// Drops a slot that is in no stage, or with no `verdict` against it, finds it a place.
-    virtual void put_back(Locked locked, Slot& slot, DropReason verdict) noexcept = 0;
-    /// The same, for a slot that was given back.
-    virtual void take_back(Locked locked, Slot& slot, DropReason verdict) noexcept = 0;
+    /// For a slot whose lease or plain reset has ended. Drops it, or with no `verdict` against it,
+    /// finds it a waiter or makes it idle.
+    virtual void route(Locked locked, Slot& slot, DropReason verdict,
+                       bool was_given_back) noexcept = 0;
     virtual void reset_at_home(Locked locked, Slot& slot) noexcept = 0;
 
     /// Takes a caller as far as it can go, running the plain hooks that it needs on this thread.
@@ -49,7 +49,7 @@ public:
     [[nodiscard]] virtual bool refresh(Group& group) noexcept = 0;
     /// Starts `root` at home, for a caller that has no executor. False if the home will not do.
     /// Throws if there can be no home.
-    [[nodiscard]] virtual bool launch_at_home(Root& root, Guest guest) = 0;
+    [[nodiscard]] virtual bool launch_at_home(Root& root, HomeVisit visit) = 0;
     /// For a thread that has been blocked for another second.
     virtual void look_in_on(Caller& caller) noexcept = 0;
 

@@ -13,7 +13,7 @@ class Totals {
 public:
     [[gnu::always_inline]] void lease_ended(Slot& slot, TimePoint now) noexcept {
         count_lease(slot);
-        uses_.add(now - slot.lent_at);
+        uses_.add(now - slot.lease.began);
         ++slot.uses;
     }
 
@@ -51,7 +51,7 @@ public:
         opens_.add(other.opens_);
         uses_.add(other.uses_);
         for (const Slot& slot : leases) {
-            if (!slot.is_delivered()) continue;
+            if (!slot.lease.is_delivered()) continue;
             count_lease(slot);
             ++unended_;
         }
@@ -83,7 +83,7 @@ private:
         if (slot.uses == 0) [[unlikely]] {
             ++first_uses_;
         }
-        if (slot.waited != Duration()) waits_.add(slot.waited);
+        if (slot.lease.waited != Duration()) waits_.add(slot.lease.waited);
     }
 
     std::ptrdiff_t acquired_ = 0;

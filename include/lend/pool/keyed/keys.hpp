@@ -1,12 +1,21 @@
 #pragma once
 
-#include <lend/base/support/hashable.hpp>
-#include <lend/pool/core/state.hpp>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <lend/pool/core/requests.hpp>
 #include <lend/pool/hooks.hpp>
 
 // From a key to its group. Keys are hashed, copied, printed and destroyed outside the pool's lock.
 
 namespace lend::detail {
+
+/// What can be the key of a hash table.
+template <class Key>
+concept Hashable = std::copy_constructible<Key> && requires(const Key& key) {
+    { std::hash<Key>()(key) } -> std::convertible_to<std::size_t>;
+    { key == key } -> std::convertible_to<bool>;
+};
 
 struct WantsRoom;
 struct MayHaveIdle;
@@ -130,6 +139,32 @@ public:
 private:
     std::shared_ptr<State> pool_;
     KeyGroup* group_;
+};
+
+template <class Resource, class Failure, CallerOptions Options>
+struct KeyedRequest {
+    using Value = Result<Lease<Resource>, PoolError<Failure>>;
+
+    // The pin is a base so that it outlives the caller.
+    struct Attempt : private Pin, AcquireOf<Resource, Failure, Options> {
+        explicit Attempt(KeyedRequest&& request)
+            : Pin(std::move(request.pin)),
+              Attempt::AcquireOf(group(), request.options, request.place) {}
+
+        [[gnu::always_inline]] Value finish() {
+            if (this->grant() != nullptr) leave_to_slot();
+            return Attempt::AcquireOf::finish();
+        }
+    };
+
+    KeyedRequest(Pin its_pin, Options its_options, Place its_place) noexcept
+        : pin(std::move(its_pin)), options(its_options), place(its_place) {}
+
+    [[nodiscard]] Duration default_limit() const { return pin.group().state.acquire_timeout(); }
+
+    Pin pin;
+    [[no_unique_address]] Options options;
+    Place place;
 };
 
 }  // namespace lend::detail

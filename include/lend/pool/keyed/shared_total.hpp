@@ -57,8 +57,9 @@ private:
     void reserve(Group& any, std::ptrdiff_t wanted) noexcept override {
         KeyGroup& group = keyed(any);
         date_standing_queue(group);
-        const std::ptrdiff_t kept = room_.available() < 0 ? 0 : std::min(group.promised, wanted);
-        room_.release(std::exchange(group.promised, kept) - kept);
+        const std::ptrdiff_t kept = room_.available() < 0 ? 0 : std::min(group.room.size(), wanted);
+        room_.release(group.room.size() - kept);
+        group.room.resize(kept);
         set_lacking(group, wanted - kept);
         share_free_room();
     }
@@ -66,16 +67,16 @@ private:
     [[nodiscard]] std::ptrdiff_t within_reach(Group& any) noexcept override {
         KeyGroup& group = keyed(any);
         const std::ptrdiff_t left = unclaimed() - (counts_idle() ? group.idle.size() : 0);
-        if (left >= 0) return group.promised + group.lacking + left;
+        if (left >= 0) return group.room.size() + group.lacking + left;
         // There is too little for all. Each older group takes at least one.
         const std::ptrdiff_t coming = excess(left + lacking_, 0);
         const bool has_share = group.lacking > 0 && room_.is_among_first(group, coming);
-        return group.promised + (has_share ? std::min(group.lacking, coming) : 0);
+        return group.room.size() + (has_share ? std::min(group.lacking, coming) : 0);
     }
 
     [[nodiscard]] std::ptrdiff_t free_room(const Group& group) const noexcept override {
-        return std::min(excess(group_maximum(), group.slots),
-                        group.promised + excess(room_.available(), 0));
+        return std::min(excess(group_maximum(), group.slots.all()),
+                        group.room.size() + excess(room_.available(), 0));
     }
 
     void reconfigured() noexcept override {
@@ -107,8 +108,8 @@ private:
         if (group.limits.generation != FastPathLimits::no_generation) group.all_young_until = {};
         const bool may_have_idle =
             group.limits.generation != FastPathLimits::no_generation || !group.idle.empty();
-        enlist(may_have_idle_, group, group.may_have_idle, group.slots > 0 && may_have_idle);
-        watch_standing_queue(group);
+        enlist(may_have_idle_, group, group.may_have_idle, group.slots.all() > 0 && may_have_idle);
+        remind_of_standing_queue(group);
         if (!group.needs_plan) forget_if_empty(group);
     }
 
@@ -119,7 +120,7 @@ private:
         while (making_room_.size() > lacking_) making_room_.pop_front().makes_room = false;
         Slot* const slot = needs_a_close() ? find_spare() : nullptr;
         if (slot == nullptr) return false;
-        inventory_.leave(*slot);
+        inventory_.loosen(*slot);
         make_room(*slot);
         return true;
     }
@@ -138,7 +139,8 @@ private:
 
     [[nodiscard]] const char* remark(const Group& group) const noexcept override {
         const bool lacks = static_cast<const KeyGroup&>(group).lacking > 0;
-        const bool is_full = state_.slots >= state_.maximum && group.slots < group_maximum();
+        const bool is_full =
+            state_.slots.all() >= state_.maximum && group.slots.all() < group_maximum();
         return lacks || is_full ? "other keys have filled the total" : nullptr;
     }
 
@@ -159,7 +161,7 @@ private:
             }
             group.all_young_until = first;
         }
-        state_.watch(group, group.all_young_until);
+        state_.remind(group, group.all_young_until);
         return nullptr;
     }
 
@@ -184,7 +186,7 @@ private:
         for (KeyGroup* group = &room_.oldest(); group != nullptr && group->sequence < ticket;
              group = room_.behind(*group)) {
             for (std::ptrdiff_t i = 0; i < group->lacking; ++i) {
-                const Caller* const caller = group->queue.at(group->supply() + group->promised + i);
+                const Caller* const caller = group->queue.at(group->provided_for() + i);
                 if (caller == nullptr || caller->seniority() >= ticket) break;
                 if (--closes < 0) return true;
             }
@@ -194,8 +196,7 @@ private:
 
     void set_lacking(KeyGroup& group, std::ptrdiff_t lacking) noexcept {
         if (group.lacking > 0) room_.remove(group);
-        const Caller* const first =
-            lacking > 0 ? group.queue.at(group.supply() + group.promised) : nullptr;
+        const Caller* const first = lacking > 0 ? group.queue.at(group.provided_for()) : nullptr;
         if (first == nullptr) lacking = 0;
         lacking_ += lacking - std::exchange(group.lacking, lacking);
         if (first == nullptr) return;
@@ -207,7 +208,7 @@ private:
         while (KeyGroup* const group = room_.serve()) {
             const std::ptrdiff_t lacked = std::exchange(group->lacking, 0);
             lacking_ -= lacked;
-            ++group->promised;
+            group->room.resize(group->room.size() + 1);
             set_lacking(*group, lacked - 1);
             inventory_.needs_plan(*group);
         }
@@ -223,27 +224,27 @@ private:
     // tell each such key would cost a scan. Instead it looks again before it could have to shed,
     // and then works out since when its queue has stood.
 
-    void watch_standing_queue(KeyGroup& group) noexcept {
-        const bool counts_on_total = group.queue.waiting() > group.supply() + group.promised &&
-                                     group.shedder.standing_since == never;
+    void remind_of_standing_queue(KeyGroup& group) noexcept {
+        const bool counts_on_total =
+            group.queue.waiting() > group.provided_for() && !group.shedder.is_standing();
         const TimePoint now = state_.clock.now();
         group.held_back_at = counts_on_total && group.lacking == 0 ? now : never;
-        if (counts_on_total) state_.watch(group, after(now, Shedder::patience(state_.options)));
+        if (counts_on_total) state_.remind(group, after(now, Shedder::patience(state_.options)));
     }
 
     void date_standing_queue(KeyGroup& group) noexcept {
         if (unclaimed() > 0) {
             last_unclaimed_at_ = state_.clock.now();
-        } else if (group.queue.waiting() - group.supply() <= group_maximum() - group.slots) {
-            TimePoint& since = group.shedder.standing_since;
-            since = later(earlier(since, group.held_back_at), last_unclaimed_at_);
+        } else if (group.queue.waiting() - group.supply() <= group_maximum() - group.slots.all()) {
+            group.shedder.note_standing(group.held_back_at);
+            group.shedder.note_break(last_unclaimed_at_);
         }
     }
 
     /// A key whose opens fail is remembered, or it could never fail fast or back off.
     void forget_if_empty(KeyGroup& group) noexcept {
         constexpr std::ptrdiff_t most_remembered = 1024;
-        const bool is_empty = group.slots == 0 && !group.queue.has_waiters() &&
+        const bool is_empty = group.slots.all() == 0 && !group.queue.has_waiters() &&
                               group.pins.load(std::memory_order_relaxed) == 0;
         const bool is_failing =
             group.breaker.is_failing() && !state_.stopped &&

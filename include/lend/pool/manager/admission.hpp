@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lend/pool/manager/capacity.hpp>
+#include <lend/pool/manager/plan.hpp>
 
 namespace lend::detail {
 
@@ -18,9 +19,9 @@ public:
     void arrive(Caller& caller, const Slot* denied) noexcept {
         if (caller.goal != Caller::Goal::resource) {
             caller.where = Where::queued;
-            return watchers(caller.goal).push_back(caller);
+            return waiters_for(caller.goal).push_back(caller);
         }
-        caller.since = denied != nullptr ? denied->lent_at : state_.clock.now();
+        caller.since = denied != nullptr ? denied->lease.began : state_.clock.now();
         caller.take_ticket(denied != nullptr ? ++denials_ : ++state_.last_sequence);
         caller.where = Where::outside;
         caller.had_time = !caller.is_past_enclosing_limit();
@@ -28,17 +29,17 @@ public:
             return refuse(caller, Errc::closed);
         Group& group = *caller.group;
         note_reserve(group);
-        if (!group.queue.has_waiters()) group.stall.reset();  // hand-offs do not note its end
+        if (!group.queue.has_waiters()) group.stall.end();  // hand-offs do not note its end
         // An open that began before it came will not do, so that must not seem to cover it.
-        while (caller.wants_fresh() && !group.supply_opens.empty() &&
+        while (caller.wants_fresh() && !group.opens[Purpose::supply].empty() &&
                group.supply() > group.wants().all())
-            inventory_.set_purpose(group.supply_opens.back(), Slot::Purpose::spare);
+            inventory_.set_purpose(group.opens[Purpose::supply].back(), Purpose::spare);
         move(caller, Where::queued);
         if (caller.done()) return;
         const std::ptrdiff_t uncovered = group.queue.waiting() - covered(group);
         if (denied == nullptr && uncovered > state_.options.max_waiters)
             return refuse_one_for(caller);
-        if (uncovered <= 1) group.shedder.standing_since = never;  // hand-offs do not note a break
+        if (uncovered <= 1) group.shedder.note_break();  // hand-offs do not note a break
     }
 
     /// A caller who cannot be queued for want of memory is refused.
@@ -50,8 +51,8 @@ public:
             group.queue.remove(caller);
             group.order.leave(caller, state_.clock.now());
         } else if (caller.where == Where::in_hook) {
-            group.callers_in_hook.remove(caller);
-            group.ordinary_in_hook -= ordinary;
+            group.in_hook_.remove(caller);
+            group.ordinary_in_hook_ -= ordinary;
         }
         if (std::exchange(caller.where, Where::outside) != Where::outside) --state_.waiting;
 
@@ -59,8 +60,8 @@ public:
             if (!group.order.join(caller)) return refuse(caller, Errc::open_failed);
             group.queue.requeue(caller);
         } else if (to == Where::in_hook) {
-            group.callers_in_hook.push_back(caller);
-            group.ordinary_in_hook += ordinary;
+            group.in_hook_.push_back(caller);
+            group.ordinary_in_hook_ += ordinary;
         }
         caller.where = to;
         if (to != Where::outside) ++state_.waiting;
@@ -69,21 +70,22 @@ public:
     /// After a `resize` to `reserved` or below, callers with no priority still get one resource.
     void note_reserve(Group& group) const noexcept {
         const std::ptrdiff_t reserved = state_.options.reserved;
-        group.unreserved = reserved > 0
-                               ? std::max<std::ptrdiff_t>(capacity_.group_maximum() - reserved, 1)
-                               : unlimited;
+        group.unreserved_ = reserved > 0
+                                ? std::max<std::ptrdiff_t>(capacity_.group_maximum() - reserved, 1)
+                                : unlimited;
     }
 
     void set_notified(Caller& caller, bool notified) noexcept {
         inventory_.needs_plan(*caller.group);
-        caller.group->notified += (notified ? 1 : 0) - (caller.notified ? 1 : 0);
+        caller.group->notified_ += (notified ? 1 : 0) - (caller.notified ? 1 : 0);
         caller.notified = notified;
     }
 
-    /// Wakes `count` waiters, from position `first` on, to run a plain hook. They stay in the queue
+    /// Wakes some waiters to run a plain hook. They stay in the queue
     /// until they do, since a resource may come sooner.
-    void notify(Group& group, std::ptrdiff_t first, std::ptrdiff_t count) noexcept {
-        count = std::min(count, excess(group.queue.waiting(), first));
+    void notify(Group& group, Group::Stretch stretch) noexcept {
+        const std::ptrdiff_t first = stretch.first;
+        const std::ptrdiff_t count = std::min(stretch.count, excess(group.queue.waiting(), first));
         // Stopping at one who is awake keeps this cheap. When that one acts, the plan runs again.
         std::ptrdiff_t position = first + count;
         while (position > first && !group.queue.at(position - 1)->notified) --position;
@@ -119,14 +121,14 @@ public:
         } else if (caller.where == Where::queued) {
             caller.details->counts = inventory_.counts();
             const Slot* const oldest = why == Errc::timed_out ? inventory_.oldest_lease() : nullptr;
-            if (oldest != nullptr) caller.details->counts.oldest_lease = oldest->place;
-            watchers(caller.goal).remove(caller);
+            if (oldest != nullptr) caller.details->counts.oldest_lease = oldest->lease.place;
+            waiters_for(caller.goal).remove(caller);
         }
         inventory_.effects->wakes.refuse(caller, why);
     }
 
-    [[nodiscard]] bool has_watchers() const noexcept {
-        return !ready_watchers_.empty() || !drain_watchers_.empty();
+    [[nodiscard]] bool has_goal_waiters() const noexcept {
+        return !ready_waiters_.empty() || !drain_waiters_.empty();
     }
 
     /// An open has failed, and `fault` says why. It is null if memory has run out.
@@ -134,7 +136,7 @@ public:
         const Errc why = fault ? fault->kind : Errc::open_failed;
         Caller* const first = to_a_waiter ? group.first_in_line() : nullptr;
         if (first != nullptr) refuse(*first, why, fault);
-        while (!ready_watchers_.empty()) refuse(ready_watchers_.front(), why, fault);
+        while (!ready_waiters_.empty()) refuse(ready_waiters_.front(), why, fault);
     }
 
     /// With no home there is no timer. Fails all who wait for `ready`, and the first in line of
@@ -150,8 +152,7 @@ public:
     /// long says nothing of its server. It is `never` if the breaker is not tripped, and also if a
     /// resource is idle or on its way back.
     [[nodiscard]] TimePoint fails_fast_at(const Group& group) const noexcept {
-        const bool all_are_lent =
-            group.slots == group.leases.size() + group.opening + group.closing;
+        const bool all_are_lent = group.slots.open() == group.leases.size();
         if (!group.breaker.is_tripped(state_.options.fail_fast_after) || !all_are_lent)
             return never;
         return young_until(group);
@@ -166,13 +167,13 @@ public:
             const bool may_probe = state_.clock.now() >= group.breaker.retry_at();
             const Caller* const first = group.first_in_line();
             if (may_probe && group.live_opens() == 0 && first != nullptr)
-                group.probe = first->sequence;
+                group.probe_ = first->sequence;
         }
         for (Caller* next = &group.queue.oldest(); next != nullptr;) {
             Caller& caller = *std::exchange(next, group.queue.behind(*next));
             if (state_.stopped) {
                 refuse(caller, Errc::closed);
-            } else if (caller.sequence != group.probe) {
+            } else if (caller.sequence != group.probe_) {
                 refuse(caller, Errc::unavailable);
             }
         }
@@ -182,32 +183,32 @@ public:
     [[nodiscard]] TimePoint shed(Group& group) noexcept {
         if (state_.options.shed_after == forever) return never;
         const TimePoint now = state_.clock.now();
-        TimePoint& standing_since = group.shedder.standing_since;
         const bool is_down = is_outage(group);
-        if (is_down && state_.options.retry_opens) return standing_since = never;
-        const std::ptrdiff_t first_uncovered = covered(group);
+        const std::ptrdiff_t first_uncovered =
+            is_down && state_.options.retry_opens ? unlimited : covered(group);
         while (group.queue.waiting() > first_uncovered) {
-            standing_since = earlier(standing_since, now);
+            group.shedder.note_standing(now);
             const auto [caller, due] = next_to_shed(group, first_uncovered);
             if (due > now) return due;
             group.order.blame(*caller);
             refuse(*caller, is_down ? Errc::unavailable : Errc::overloaded);
         }
-        return standing_since = never;
+        group.shedder.note_break();
+        return never;
     }
 
     [[nodiscard]] plan::Demand demand_of(const Group& group) const noexcept {
         return {.waiting = group.wants().all(),
                 .supply = group.supply(),
-                .spares = group.spares + group.withheld(),
-                .kept = group.slots - group.closing,
+                .spares = group.opens.spares() + group.checks.spares() + group.withheld(),
+                .kept = group.slots.kept(),
                 .opening = group.live_opens(),
                 .room = state_.stopped || (state_.is_draining && !group.queue.has_waiters())
                             ? 0
-                            : excess(capacity_.group_maximum(), group.slots),
+                            : excess(capacity_.group_maximum(), group.slots.all()),
                 .breaker = group.breaker,
                 .spare_limits = group.spare_limits,
-                .stalled_opens = group.stalled_opens.size(),
+                .stalled_opens = group.opens[Purpose::stalled].size(),
                 .is_on_trial = group.breaker.failed_uses() > 0 &&
                                group.order.fresh_waiters() == 0 &&
                                fails_fast_at(group) > state_.clock.now()};
@@ -217,22 +218,22 @@ public:
     /// resource.
     [[nodiscard]] bool fresh_lack_room(const Group& group) const noexcept {
         if (group.order.fresh_waiters() == 0) return false;
-        const std::ptrdiff_t coming = group.supply_opens.size() + group.callers_in_hook.size() +
-                                      group.closing + capacity_.free_room(group);
+        const std::ptrdiff_t coming = group.opens.supply() + group.in_hook_.size() +
+                                      group.slots.closing() + capacity_.free_room(group);
         plan::Demand demand = demand_of(group);
         demand.room = 1;
         return group.wants().fresh > coming &&
                plan::opens(state_.options, demand, state_.clock.now()).for_waiters > 0;
     }
 
-    void answer_watchers() noexcept {
+    void answer_goal_waiters() noexcept {
         Wakes& wakes = inventory_.effects->wakes;
-        const std::ptrdiff_t open = state_.slots - state_.opening - state_.closing;
+        const std::ptrdiff_t open = state_.slots.open();
         if (state_.stopped || state_.is_draining) {
-            while (!ready_watchers_.empty()) refuse(ready_watchers_.front(), Errc::closed);
-            if (state_.stopped && state_.slots == 0) drain_watchers_.grant_all(wakes);
+            while (!ready_waiters_.empty()) refuse(ready_waiters_.front(), Errc::closed);
+            if (state_.stopped && state_.slots.all() == 0) drain_waiters_.grant_all(wakes);
         } else if (open >= std::min(state_.options.min_idle, state_.maximum)) {
-            ready_watchers_.grant_all(wakes);
+            ready_waiters_.grant_all(wakes);
         }
     }
 
@@ -242,25 +243,26 @@ private:
         if (group.leases.empty()) return {};
         const Duration young =
             std::max<Duration>(std::chrono::seconds(1), 2 * group.totals.mean_use());
-        return after(group.leases.back().lent_at, young);
+        return after(group.leases.back().lease.began, young);
     }
 
     /// Whether callers queue because nothing can be opened, and not because too many have come.
     [[nodiscard]] bool is_outage(const Group& group) const noexcept {
         const TimePoint now = state_.clock.now();
-        const bool is_serving = group.slots > group.leases.size() + group.opening + group.closing ||
+        const bool is_serving = group.slots.open() > group.leases.size() ||
                                 group.leases.size() >= capacity_.group_maximum() ||
                                 now < young_until(group);
         if (is_serving) return false;
-        if (group.breaker.opens_are_failing() || !group.stalled_opens.empty()) return true;
+        if (group.breaker.opens_are_failing() || !group.opens[Purpose::stalled].empty())
+            return true;
         const bool others_fill_total =
-            state_.slots >= state_.maximum && state_.lent() > group.leases.size();
+            state_.slots.all() >= state_.maximum && state_.lent() > group.leases.size();
         if (others_fill_total) return false;
         // An open may also hang, and that must show before anyone is shed.
-        const Slot* const open = !group.supply_opens.empty() ? &group.supply_opens.front()
-                                 : !group.callers_in_hook.empty()
-                                     ? group.callers_in_hook.front().hook_slot
-                                     : nullptr;
+        const Slot* const open = !group.opens[Purpose::supply].empty()
+                                     ? &group.opens[Purpose::supply].front()
+                                 : !group.in_hook_.empty() ? group.in_hook_.front().hook_slot
+                                                           : nullptr;
         const Duration too_long = std::min<Duration>(
             std::chrono::seconds(1), Shedder::patience(state_.options).to_chrono() / 2);
         return open != nullptr && after(open->opened_at, too_long) <= now;
@@ -269,16 +271,17 @@ private:
     /// There is room for the group, or another key's idle resource that could make some, and yet
     /// the plan has begun nothing. So a backoff, a breaker or `min_lifetime` holds it back.
     [[nodiscard]] bool waits_for_time(const Group& group) const noexcept {
-        const std::ptrdiff_t under_way = group.promised + group.notified + group.live_opens() +
-                                         group.supply_checks.size() + state_.closing;
-        return under_way == 0 && group.slots < capacity_.group_maximum() &&
+        const std::ptrdiff_t under_way = group.room.size() + group.notified_ + group.live_opens() +
+                                         group.checks.supply() + state_.slots.closing();
+        return under_way == 0 && group.slots.all() < capacity_.group_maximum() &&
                (capacity_.free_room(group) > 0 || state_.idle > group.idle.size());
     }
 
     /// How many callers need not wait for a give-back: a resource or free room is there for each.
     [[nodiscard]] std::ptrdiff_t covered(Group& group) noexcept {
-        const std::ptrdiff_t room = excess(capacity_.group_maximum(), group.slots);
-        const std::ptrdiff_t being_made = std::min(group.order.fresh_waiters(), group.closing);
+        const std::ptrdiff_t room = excess(capacity_.group_maximum(), group.slots.all());
+        const std::ptrdiff_t being_made =
+            std::min(group.order.fresh_waiters(), group.slots.closing());
         const std::ptrdiff_t coming =
             group.expected() + being_made + std::min(room, capacity_.within_reach(group));
         return std::min(coming, group.wants().all());
@@ -290,8 +293,8 @@ private:
         Group& group, std::ptrdiff_t first_uncovered) const noexcept {
         Order& order = group.order;
         const auto due = [&](const Caller& caller) {
-            const Shedder shedder{
-                later(group.shedder.standing_since, order.standing_since(caller))};
+            Shedder shedder = group.shedder;
+            shedder.note_break(order.standing_since(caller));
             return shedder.due(state_.options, caller.since);
         };
         Caller* const lowest =
@@ -316,16 +319,16 @@ private:
         refuse(caller, is_outage(*newcomer.group) ? Errc::unavailable : Errc::overloaded);
     }
 
-    [[nodiscard]] WaitQueue<Caller>& watchers(Caller::Goal goal) noexcept {
-        return goal == Caller::Goal::ready ? ready_watchers_ : drain_watchers_;
+    [[nodiscard]] WaitQueue<Caller>& waiters_for(Caller::Goal goal) noexcept {
+        return goal == Caller::Goal::ready ? ready_waiters_ : drain_waiters_;
     }
 
     State& state_;
     Inventory& inventory_;
     Capacity& capacity_;
     std::uint64_t denials_ = 0;
-    WaitQueue<Caller> ready_watchers_;
-    WaitQueue<Caller> drain_watchers_;
+    WaitQueue<Caller> ready_waiters_;
+    WaitQueue<Caller> drain_waiters_;
 };
 
 }  // namespace lend::detail

@@ -61,12 +61,13 @@ private:
         std::ptrdiff_t stuck = 0;
         for (const Group& group : inventory_.groups) {
             for (const Slot& lease : group.leases) {
-                const bool is_stuck = stands_still(lease.worked_on.load(std::memory_order_acquire));
+                const bool is_stuck =
+                    stands_still(lease.lease.worked_on.load(std::memory_order_acquire));
                 if (is_stuck == drains(caller)) return is_stuck;
                 stuck += is_stuck ? 1 : 0;
             }
         }
-        return stuck > 0 && stuck == inventory_.state.slots;
+        return stuck > 0 && stuck == inventory_.state.slots.all();
     }
 
     Inventory& inventory_;

@@ -10,16 +10,13 @@ namespace lend::detail {
 
 /// Under `hooks_at_caller`: the pool's runners on executors other than its home. Each stays until
 /// its executor stops running. The pool's lock guards them.
-class CallerRunners {
+class CallerRunners : Pinned {
 public:
-    CallerRunners() = default;
-    CallerRunners(const CallerRunners&) = delete;
-    CallerRunners& operator=(const CallerRunners&) = delete;
     ~CallerRunners() { request_turns(); }
 
-    /// Sends a job to `slot.needed_at`. False if that executor is ending, or memory is out.
+    /// Sends a job to `slot.hook.needed_at`. False if that executor is ending, or memory is out.
     [[nodiscard]] bool send(Slot& slot, const std::weak_ptr<JobOwner>& owner) noexcept {
-        Loop& loop = *slot.needed_at;
+        Loop& loop = *slot.hook.needed_at;
         try {
             Remote& remote = remotes_[&loop];
             if (remote.runner || remote.open(owner, loop)) {

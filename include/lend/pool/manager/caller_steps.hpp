@@ -8,9 +8,6 @@ namespace lend::detail {
 /// for, and sleeps or gives up. The pool's lock guards it.
 class CallerSteps {
 public:
-    using Stage = Slot::Stage;
-    using Purpose = Slot::Purpose;
-
     CallerSteps(Inventory& inventory, Admission& admission, Outcomes& outcomes,
                 Planner& planner) noexcept
         : inventory_(inventory), admission_(admission), outcomes_(outcomes), planner_(planner) {}
@@ -44,8 +41,11 @@ public:
         if (caller.where == Caller::Where::arriving) {
             Slot* const denied = std::exchange(caller.slot, nullptr);
             admission_.arrive(caller, denied);
-            if (denied != nullptr) state_.unlend(*denied, now());
-            if (denied != nullptr) outcomes_.put_back(*denied, DropReason::not_reusable);
+            if (denied != nullptr) {
+                state_.unlend(*denied, now());
+                denied->enter(Stage::loose);
+                outcomes_.route(*denied, DropReason::not_reusable);
+            }
         }
         for (;;) {
             const bool queues = caller.goal == Caller::Goal::resource;
@@ -79,12 +79,10 @@ private:
     /// Whether a queued caller is among those whom `plan` wakes to run a plain hook.
     [[nodiscard]] static bool has_hook_for(Caller& caller) noexcept {
         Group& group = *caller.group;
-        const auto is_within = [&](std::ptrdiff_t first, std::ptrdiff_t count) {
-            return count > 0 && !group.queue.is_among_first(caller, first) &&
-                   group.queue.is_among_first(caller, first + count);
-        };
-        return is_within(group.supply_checks.size(), group.idle_to_check) ||
-               is_within(group.supply(), group.promised);
+        return std::ranges::any_of(group.hook_turns(), [&](Group::Stretch turns) {
+            return turns.count > 0 && !group.queue.is_among_first(caller, turns.first) &&
+                   group.queue.is_among_first(caller, turns.first + turns.count);
+        });
     }
 
     /// Null if the hook has become a job, since this thread must not block, or if memory is out.
@@ -93,7 +91,7 @@ private:
         const Purpose purpose = on_shared_thread() ? Purpose::supply : Purpose::none;
         const bool checks = group.idle_to_check > 0 && !caller.wants_fresh();
         Slot* const slot =
-            checks ? &group.next_idle(options_) : planner_.begin_open(group, purpose);
+            checks ? &group.next_idle(options_.reuse) : planner_.begin_open(group, purpose);
         if (slot != nullptr && slot->stage() == Stage::idle)
             inventory_.begin_check(*slot, purpose, nullptr, !inventory_.is_check_due(*slot));
         if (slot == nullptr || purpose != Purpose::none) return nullptr;
@@ -110,11 +108,12 @@ private:
             if (count > 0 && &caller == group.first_in_line()) return true;
             return group.queue.is_among_first(caller, std::min(count, group.wants().all()));
         };
-        const bool had_check = !caller.wants_fresh() && is_within(group.supply_checks.size());
+        const bool had_check = !caller.wants_fresh() && is_within(group.checks.supply());
         bool had_open = !had_check && is_within(group.expected());
         if (had_check) outcomes_.check_stalled(group);
         // It was waiting for its own open, and for all that no other waiter counts on.
-        for (List<Slot>* const opens : {&group.supply_opens, &group.spare_opens}) {
+        for (const List<Slot>* const opens :
+             {&group.opens[Purpose::supply], &group.opens[Purpose::spare]}) {
             while (!opens->empty() && (had_open || group.expected() >= group.queue.waiting())) {
                 inventory_.set_purpose(opens->front(), Purpose::stalled);
                 had_open = false;

@@ -14,16 +14,18 @@ public:
     [[nodiscard]] virtual std::ptrdiff_t group_maximum() const noexcept = 0;
     /// The room that the group could have with nothing closed.
     [[nodiscard]] virtual std::ptrdiff_t free_room(const Group& group) const noexcept = 0;
-    /// Drops a good resource that is in no stage, for the sake of its room.
+    /// Drops a good resource that is loose, for the sake of its room.
     virtual void make_room(Slot& slot) noexcept = 0;
     /// The pool's maximum has changed.
     virtual void resized(std::ptrdiff_t growth) noexcept = 0;
 
-    /// Sets `group.promised` to as much of the room that it wants as it may use now.
-    virtual void reserve(Group& group, std::ptrdiff_t wanted) noexcept { group.promised = wanted; }
+    /// Promises a group as much of the room that it wants as it may use now.
+    virtual void reserve(Group& group, std::ptrdiff_t wanted) noexcept {
+        group.room.resize(wanted);
+    }
     /// How much room the other groups would leave it without anyone giving back.
     [[nodiscard]] virtual std::ptrdiff_t within_reach(Group&) noexcept { return unlimited; }
-    /// A good resource is in no stage. True if it has been dropped for the sake of its room.
+    /// A good resource is loose. True if it has been dropped for the sake of its room.
     [[nodiscard]] virtual bool claims(Slot&) noexcept { return false; }
     virtual void slot_removed(Slot&) noexcept {}
     virtual void reconfigured() noexcept {}
@@ -53,7 +55,7 @@ private:
     }
 
     [[nodiscard]] std::ptrdiff_t free_room(const Group&) const noexcept override {
-        return excess(group_maximum(), group.slots);
+        return excess(group_maximum(), group.slots.all());
     }
 
     void make_room(Slot& slot) noexcept override { inventory_.drop(slot, DropReason::made_room); }

@@ -3,19 +3,22 @@
 #include <atomic>
 #include <cstdio>
 #include <lend/pool/core/state.hpp>
+#include <lend/pool/manager/inventory.hpp>
 #include <lend/pool/manager/messages.hpp>
 #include <lend/scheduler/threads/helper_threads.hpp>
 #include <lend/sync/permits.hpp>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
+
+/// The helpers for a user's plain hooks, where the background scheduler would have to run them.
+struct HookThreads : HelperThreads {
+    static constexpr const char* singleton_name = "lend-helper";
+    HookThreads() noexcept : HelperThreads(singleton_name) {}
+};
 
 /// Runs the hooks of jobs, and tells the observer what came of them. Never under a lock.
 class HookRunner {
 public:
-    using Stage = Slot::Stage;
-
     explicit HookRunner(const State& state) : state_(state), hooks_(state.hooks) {}
 
     /// The hooks that a slot's stage calls for.
@@ -26,7 +29,7 @@ public:
         Task<Verdict> ask_reusable = run(slot, hooks_.reusable, DropReason::not_reusable);
         if (slot.stage() == Stage::resetting)
             return both(run(slot, hooks_.reset, failure), std::move(ask_reusable));
-        if (slot.only_reusable) return ask_reusable;
+        if (slot.hook.only_reusable) return ask_reusable;
         return both(std::move(ask_reusable), run(slot, hooks_.check, failure));
     }
 
@@ -44,7 +47,7 @@ public:
                      .reason = slot.reason,
                      .text = thrown_text(slot),
                      .resource = slot.id,
-                     .tag = by_holder ? slot.tag() : 0,
+                     .tag = by_holder ? slot.lease.tag() : 0,
                      .key = view_of(slot.group->key_text)});
     }
 
@@ -55,8 +58,9 @@ public:
             event.resource = slot.id = last_id_.fetch_add(1, std::memory_order_relaxed) + 1;
         } else {
             event.kind = Event::Kind::open_failed;
-            event.error = slot.fault ? slot.fault->kind : Errc::open_failed;
-            event.text = slot.fault ? std::string_view(slot.fault->text) : "out of memory";
+            event.error = slot.hook.fault ? slot.hook.fault->kind : Errc::open_failed;
+            event.text =
+                slot.hook.fault ? std::string_view(slot.hook.fault->text) : "out of memory";
         }
         state_.tell(event);
     }
@@ -90,20 +94,20 @@ private:
 
     Task<Verdict> run(Slot& slot, const SlotHook& hook, DropReason failure) {
         Result<bool> passed = true;
-        const auto call = [&]() noexcept { passed = hook.passes(slot); };
+        const auto call = [&] { return hook.passes(slot); };
         if (hook.awaitable) {
-            passed = co_await hook.awaitable(slot).within(slot.limit);
+            passed = co_await hook.awaitable(slot).within(slot.hook.limit);
         } else if (hook.plain && on_shared_thread()) {
             const auto helper = co_await helpers_.acquire();
-            co_await OnHelperThread(process_wide<HookThreads>(), call);
+            passed = co_await process_wide<HookThreads>().run(call);
         } else {
-            call();
+            passed = call();
         }
         co_return Verdict{passed.value_or(false) ? DropReason::none : failure, !passed};
     }
 
     static bool destroy(Slot& slot) noexcept {
-        if (!slot.has_resource() || std::exchange(slot.is_closed, true)) return true;
+        if (!slot.has_resource() || std::exchange(slot.hook.has_closed, true)) return true;
         if (slot.reason != DropReason::detached)
             static_cast<void>(slot.state->hooks.close.passes(slot));
         if (slot.pin.expired()) slot.destroy_resource();
@@ -119,5 +123,3 @@ private:
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

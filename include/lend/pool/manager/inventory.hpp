@@ -8,6 +8,12 @@
 
 namespace lend::detail {
 
+/// What the hooks of a job have said. Any reason but `none` means that one failed.
+struct Verdict {
+    DropReason reason = DropReason::none;
+    bool timed_out = false;
+};
+
 /// What a change leaves for its thread to do once the lock is released.
 struct Effects {
     Wakes wakes;
@@ -25,9 +31,6 @@ struct Effects {
 /// and notes each group that it has changed as needing a plan. The pool's lock guards it.
 class Inventory {
 public:
-    using Stage = Slot::Stage;
-    using Purpose = Slot::Purpose;
-
     explicit Inventory(State& its_state) noexcept : state(its_state) {}
 
     void needs_plan(Group& group) noexcept {
@@ -40,7 +43,7 @@ public:
 
     /// Turns reserved room into a slot that is opening. Null when memory is out.
     [[nodiscard]] Slot* add(Group& group, Purpose purpose, Loop* needed_at) noexcept {
-        assert(group.promised > 0 && state.slots < state.maximum);
+        assert(state.slots.all() < state.maximum);
         Slot* const slot = state.hooks.make_slot();
         if (slot == nullptr) return nullptr;
         slot->state = state.self.lock();
@@ -48,19 +51,18 @@ public:
         slot->generation = group.generation;
         slot->sequence = ++state.last_sequence;
         slot->opened_at = state.clock.now();
-        --group.promised;
-        ++state.slots;
-        ++group.slots;
+        group.room.use_one();
         slots.push_back(*slot);
-        enter(*slot, Stage::opening, purpose);
+        state.count(group, Stage::gone, -1);
+        state.count(group, Stage::opening, +1);
+        set_purpose(*slot, purpose);
         if (purpose != Purpose::none) add_job(*slot, needed_at);
         return slot;
     }
 
-    /// For a slot that is in no stage, and holds no resource.
+    /// For a slot that is loose, and holds no resource.
     void remove(Slot& slot) noexcept {
-        --state.slots;
-        --slot.group->slots;
+        enter(slot, Stage::gone);
         slots.remove(slot);
         effects->dead_slots.push(slot);
     }
@@ -69,7 +71,7 @@ public:
     void forget(Group& group) noexcept {
         forgotten.add(group.totals, group.leases);
         groups.remove(group);
-        unwatch(group);
+        clear_reminder(group);
         effects->dead_groups.push(group);
     }
 
@@ -77,46 +79,26 @@ public:
     void add_job(Slot& slot, Loop* needed_at) noexcept {
         const PoolOptions& options = state.options;
         const bool awaits = state.hooks.awaits(slot);
-        slot.limit = slot.stage() == Stage::opening ? options.open_timeout : options.hook_timeout;
+        slot.hook.limit =
+            slot.stage() == Stage::opening ? options.open_timeout : options.hook_timeout;
         if (slot.stage() == Stage::closing && effects->is_leaving) return effects->jobs.push(slot);
         const bool is_away = options.hooks_at_caller && awaits && needed_at != nullptr &&
                              needed_at != state.home() && !needed_at->is_shared;
-        slot.needed_at = is_away ? needed_at : nullptr;
+        slot.hook.needed_at = is_away ? needed_at : nullptr;
         if (state.hooks.may_outlast_its_caller(slot)) send_to_background(slot);
-        (slot.needed_at != nullptr ? jobs_at_callers : jobs).push(slot);
+        (slot.hook.needed_at != nullptr ? jobs_at_callers : jobs).push(slot);
     }
 
-    /// Takes a slot out of any stage but `lent`. It must enter another before the lock is released.
-    void leave(Slot& slot) noexcept {
-        if (slot.stage() == Stage::idle) {
-            slot.group->idle.remove(slot);
-            slot.group->queue.take(1);
-            --state.idle;
-        }
+    /// Takes a slot out of any stage but `lent`.
+    void loosen(Slot& slot) noexcept {
+        if (slot.stage() == Stage::idle) state.end_idleness(*slot.group, slot);
         set_purpose(slot, Purpose::none);
-        count(slot, -1);
+        enter(slot, Stage::loose);
     }
 
     void set_purpose(Slot& slot, Purpose purpose) noexcept {
         Group& group = *slot.group;
-        const auto list = [&]() -> List<Slot>* {
-            const bool opens = slot.stage() == Stage::opening;
-            if (slot.purpose == Purpose::none || slot.purpose == Purpose::abandoned) return nullptr;
-            if (slot.purpose == Purpose::supply)
-                return opens ? &group.supply_opens : &group.supply_checks;
-            if (!opens) return &group.other_checks;
-            return slot.purpose == Purpose::spare ? &group.spare_opens : &group.stalled_opens;
-        };
-        const auto count_purpose = [&](std::ptrdiff_t change) {
-            if (slot.purpose == Purpose::spare || slot.purpose == Purpose::stalled)
-                group.spares += change;
-            if (slot.purpose == Purpose::abandoned) group.abandoned_opens += change;
-        };
-        if (list() != nullptr) list()->remove(slot);
-        count_purpose(-1);
-        slot.purpose = purpose;
-        count_purpose(+1);
-        if (list() != nullptr) list()->push_back(slot);
+        (slot.stage() == Stage::opening ? group.opens : group.checks).set_purpose(slot, purpose);
         needs_plan(group);
     }
 
@@ -127,43 +109,44 @@ public:
     /// Begins the check of an idle resource: as a job, or with no purpose, on a caller's thread.
     void begin_check(Slot& slot, Purpose purpose, Loop* needed_at,
                      bool only_reusable = false) noexcept {
-        leave(slot);
-        slot.only_reusable = only_reusable;
-        enter(slot, Stage::checking, purpose);
+        loosen(slot);
+        slot.hook.only_reusable = only_reusable;
+        enter(slot, Stage::checking);
+        set_purpose(slot, purpose);
         if (purpose != Purpose::none) add_job(slot, needed_at);
     }
 
     void drop_idle(Slot& slot, DropReason reason) noexcept {
-        leave(slot);
+        loosen(slot);
         drop(slot, reason);
     }
 
-    /// For a slot that is in no stage. It keeps its room until its resource is destroyed.
+    /// For a slot that is loose. It keeps its room until its resource is destroyed.
     void drop(Slot& slot, DropReason reason) noexcept {
-        enter(slot, Stage::closing, Purpose::none);
-        unwatch(slot);
+        enter(slot, Stage::closing);
+        clear_reminder(slot);
         if (slot.self_link) *slot.self_link = nullptr;
-        slot.reason = slot.unsettled ? DropReason::unsettled : reason;
+        slot.reason = slot.lease.is_unsettled ? DropReason::unsettled : reason;
         slot.group->totals.dropped(slot.reason);
         const bool is_job = state.hooks.close.awaitable || !effects->may_destroy;
         if (!is_job || reason == DropReason::detached) return effects->to_destroy.push(slot);
         add_job(slot, current_loop());
     }
 
-    void watch(Watched& item, TimePoint time) noexcept {
+    void remind(Reminder& item, TimePoint time) noexcept {
         timers.remove(item);
         timers.add(item, item.look_at = time);
     }
 
-    void unwatch(Watched& item) noexcept {
+    void clear_reminder(Reminder& item) noexcept {
         timers.remove(item);
         item.look_at = never;
     }
 
     /// Of the whole pool.
     [[nodiscard]] Counts counts() const noexcept {
-        const std::ptrdiff_t servicing = state.checking + state.resetting + state.closing;
-        return {state.maximum, state.lent(), state.opening, servicing, state.waiting};
+        return {state.maximum, state.lent(), state.slots.opening(), state.slots.servicing(),
+                state.waiting};
     }
 
     /// Of one group, whose maximum is `most`.
@@ -171,10 +154,11 @@ public:
         const std::ptrdiff_t lent = group.leases.size();
         return {.maximum = most,
                 .lent = lent,
-                .opening = group.opening,
-                .servicing = group.slots - lent - group.idle.size() - group.opening,
-                .waiting = group.queue.waiting() + group.callers_in_hook.size(),
-                .oldest_lease = lent > 0 ? std::optional(group.leases.front().place) : std::nullopt,
+                .opening = group.slots.opening(),
+                .servicing = group.slots.servicing(),
+                .waiting = group.queue.waiting() + group.callers_in_hook().size(),
+                .oldest_lease =
+                    lent > 0 ? std::optional(group.leases.front().lease.place) : std::nullopt,
                 .failed_leases = group.breaker.failed_uses()};
     }
 
@@ -183,7 +167,7 @@ public:
         const Slot* oldest = nullptr;
         for (const Group& group : groups) {
             const Slot* const slot = group.leases.empty() ? nullptr : &group.leases.front();
-            if (slot != nullptr && (oldest == nullptr || slot->lent_at < oldest->lent_at))
+            if (slot != nullptr && (oldest == nullptr || slot->lease.began < oldest->lease.began))
                 oldest = slot;
         }
         return oldest;
@@ -202,29 +186,20 @@ public:
 private:
     /// An executor that the pool has only picked must not be kept from ending by such a hook.
     void send_to_background(Slot& slot) const noexcept try {
-        const Loop* const picked = slot.needed_at != nullptr       ? slot.needed_at
+        const Loop* const picked = slot.hook.needed_at != nullptr  ? slot.hook.needed_at
                                    : state.options.home == nullptr ? state.home()
                                                                    : nullptr;
         if (picked != nullptr && !picked->is_simulated && !picked->is_shared)
-            slot.needed_at = background_loop();
+            slot.hook.needed_at = background_loop();
     } catch (...) {  // NOLINT(bugprone-empty-catch): it runs where it would have
     }
 
-    void enter(Slot& slot, Stage stage, Purpose purpose) noexcept {
+    void enter(Slot& slot, Stage stage) noexcept {
+        assert((slot.stage() == Stage::loose) != (stage == Stage::loose));
+        state.count(*slot.group, slot.stage(), -1);
         slot.enter(stage);
-        count(slot, +1);
-        set_purpose(slot, purpose);
-    }
-
-    void count(const Slot& slot, std::ptrdiff_t change) noexcept {
-        const auto both = [change](std::ptrdiff_t& in_pool, std::ptrdiff_t& in_group) {
-            in_pool += change;
-            in_group += change;
-        };
-        if (slot.stage() == Stage::opening) both(state.opening, slot.group->opening);
-        if (slot.stage() == Stage::checking) both(state.checking, slot.group->checking);
-        if (slot.stage() == Stage::closing) both(state.closing, slot.group->closing);
-        if (slot.stage() == Stage::resetting) state.resetting += change;
+        state.count(*slot.group, stage, +1);
+        needs_plan(*slot.group);
     }
 };
 

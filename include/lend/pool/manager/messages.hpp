@@ -10,9 +10,9 @@ namespace lend::detail {
 
 /// What the hooks of a dropped resource threw.
 [[nodiscard]] inline std::string thrown_text(const Slot& slot) noexcept try {
-    std::string first = slot.thrown ? text_of(slot.thrown) : "";
-    if (!slot.thrown_by_close) return first;
-    return (slot.thrown ? first + "; " : "") + text_of(slot.thrown_by_close);
+    std::string first = slot.hook.thrown ? text_of(slot.hook.thrown) : "";
+    if (!slot.hook.thrown_by_close) return first;
+    return (slot.hook.thrown ? first + "; " : "") + text_of(slot.hook.thrown_by_close);
 } catch (...) {
     return {};  // the event matters more than its text
 }
@@ -20,7 +20,8 @@ namespace lend::detail {
 /// A lease or a waiter as it was seen under the lock, to be reported outside it.
 struct CallerInfo {
     [[nodiscard]] static CallerInfo of(const Slot& slot, TimePoint now) noexcept {
-        return {slot.place, between(slot.lent_at, now), slot.id, slot.tag(), slot.group->key_text};
+        return {slot.lease.place, between(slot.lease.began, now), slot.id, slot.lease.tag(),
+                slot.group->key_text};
     }
 
     [[nodiscard]] static CallerInfo of(const Caller& caller, TimePoint now) noexcept {

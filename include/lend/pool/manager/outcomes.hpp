@@ -9,18 +9,15 @@ namespace lend::detail {
 /// change the state: `Planner` then derives all that must follow. The pool's lock guards it.
 class Outcomes {
 public:
-    using Stage = Slot::Stage;
-    using Purpose = Slot::Purpose;
-
     Outcomes(Inventory& inventory, Capacity& capacity, Admission& admission) noexcept
         : inventory_(inventory), capacity_(capacity), admission_(admission) {}
 
-    /// Drops a slot that is in no stage, or with no `verdict` against it, finds it a place.
-    void put_back(Slot& slot, DropReason verdict) noexcept {
+    /// Drops a slot that is loose, or with no `verdict` against it, finds it a place.
+    void route(Slot& slot, DropReason verdict) noexcept {
         Group& group = *slot.group;
         inventory_.needs_plan(group);
-        if (slot.stage() == Stage::lent || slot.stage() == Stage::resetting)
-            group.order.take_back(slot, now());
+        if (slot.came_from() == Stage::lent || slot.came_from() == Stage::resetting)
+            group.order.note_lease_ended(slot, now());
         note_blame(slot);
         if (verdict == DropReason::none) verdict = state_.reason_to_drop(slot, now());
         if (verdict != DropReason::none) return inventory_.drop(slot, verdict);
@@ -32,7 +29,7 @@ public:
         inventory_.drop(slot, DropReason::max_idle);
     }
 
-    /// Lends a good resource that is in no stage to whoever is next, or makes it idle.
+    /// Lends a good resource that is loose to whoever is next, or makes it idle.
     void offer(Slot& slot) noexcept {
         Group& group = *slot.group;
         group.wants(1).any > 0 ? grant(*group.order.next(false), slot) : make_idle(slot);
@@ -40,7 +37,7 @@ public:
 
     /// If its holder was content, the server answers.
     void note_give_back(Slot& slot) noexcept {
-        if (!slot.unsettled && !slot.has_failed && is_current(slot))
+        if (!slot.lease.is_unsettled && !slot.lease.has_failed && is_current(slot))
             slot.group->breaker.record_use();
         note_blame(slot);
         inventory_.needs_plan(*slot.group);
@@ -52,10 +49,10 @@ public:
         if (!opened) {
             const bool fails_a_waiter = !slot.is_given_up();
             remove(slot);
-            if (!slot.is_overdue) open_failed(slot, fails_a_waiter);
+            if (!slot.hook.is_overdue) open_failed(slot, fails_a_waiter);
             return;
         }
-        inventory_.leave(slot);
+        inventory_.loosen(slot);
         const bool is_stale = slot.generation < group.generation;
         if (!is_stale) {
             inventory_.effects->old_fault = std::move(group.fault);
@@ -74,18 +71,18 @@ public:
                                   taker->ticket() <= group.invalidated_after;
         const bool serves = (is_stale ? came_in_time : taker != nullptr) && !state_.stopped &&
                             !state_.is_above_maximum(group);
-        serves ? grant(*taker, slot) : put_back(slot, DropReason::none);
+        serves ? grant(*taker, slot) : route(slot, DropReason::none);
     }
 
     /// A hook has outlasted its limit and could not be stopped. It keeps its slot until it ends,
     /// but its callers are treated as if it had timed out. An open's `fault` says so.
     void hook_overdue(Slot& slot) noexcept {
-        slot.is_overdue = true;
+        slot.hook.is_overdue = true;
         if (slot.stage() == Stage::opening) {
             const bool fails_a_waiter = !slot.is_given_up();
             inventory_.set_purpose(slot, Purpose::abandoned);
             open_failed(slot, fails_a_waiter);
-        } else if (slot.purpose == Purpose::supply) {
+        } else if (slot.purpose() == Purpose::supply) {
             check_stalled(*slot.group);
         }
     }
@@ -99,7 +96,7 @@ public:
     /// starts again at the next.
     void open_cancelled(Slot& slot) noexcept {
         const bool is_wanted = !state_.stopped && !state_.is_above_maximum(*slot.group) &&
-                               is_current(slot) && !slot.is_overdue;
+                               is_current(slot) && !slot.hook.is_overdue;
         is_wanted ? inventory_.add_job(slot, nullptr) : remove(slot);
     }
 
@@ -107,7 +104,7 @@ public:
     /// of it. Nor is it retried, since that takes the home's timer.
     void open_has_no_home(Slot& slot, const SharedFault& why) noexcept {
         Group& group = *slot.group;
-        const bool is_supply = slot.purpose == Purpose::supply;  // any waiter counts on it
+        const bool is_supply = slot.purpose() == Purpose::supply;  // any waiter counts on it
         remove(slot);
         group.totals.open_failed();
         group.spare_limits.pause(now());
@@ -116,18 +113,19 @@ public:
 
     /// A check or a reset has ended.
     void hook_ended(Slot& slot, Verdict verdict) noexcept {
-        if (verdict.timed_out && slot.purpose == Purpose::supply) check_stalled(*slot.group);
+        if (verdict.timed_out && slot.purpose() == Purpose::supply) check_stalled(*slot.group);
         if (verdict.reason == DropReason::stopped && slot.generation < slot.group->generation)
             verdict.reason = DropReason::invalidated;  // which is what cancelled it
-        inventory_.leave(slot);
-        if (slot.stage() == Stage::resetting || !slot.only_reusable) slot.checked_at = now();
-        if (verdict.reason == DropReason::none) slot.unsettled = false;
-        put_back(slot, verdict.reason);
+        inventory_.loosen(slot);
+        if (slot.came_from() == Stage::resetting || !slot.hook.only_reusable)
+            slot.checked_at = now();
+        if (verdict.reason == DropReason::none) slot.lease.is_unsettled = false;
+        route(slot, verdict.reason);
     }
 
     /// A check was given up before it could begin.
     void check_withdrawn(Slot& slot) noexcept {
-        inventory_.leave(slot);
+        inventory_.loosen(slot);
         if (const DropReason reason = state_.reason_to_drop(slot, now());
             reason != DropReason::none) {
             return inventory_.drop(slot, reason);
@@ -138,9 +136,7 @@ public:
     /// What has silenced one idle resource has likely silenced them all. So they are checked side
     /// by side, and no waiter counts on a check: each gets an open if there is room.
     void check_stalled(Group& group) noexcept {
-        while (!group.supply_checks.empty()) {
-            inventory_.set_purpose(group.supply_checks.front(), Purpose::stalled);
-        }
+        give_up_on_checks(group);
         for (Slot* next = group.idle.at(0); next != nullptr;) {
             Slot& slot = *std::exchange(next, group.idle.next(*next));
             if (inventory_.is_check_due(slot))
@@ -158,7 +154,7 @@ public:
 
     /// A slot has no resource any more, or never got one.
     void remove(Slot& slot) noexcept {
-        inventory_.leave(slot);
+        inventory_.loosen(slot);
         inventory_.remove(slot);
         capacity_.slot_removed(slot);
     }
@@ -184,17 +180,15 @@ public:
         inventory_.needs_plan(group);
         drop_all_idle(group);
         // What is under way may hang on the old server. So it covers nobody, and is cancelled.
-        for (List<Slot>* const opens :
-             {&group.supply_opens, &group.spare_opens, &group.stalled_opens}) {
-            while (!opens->empty()) {
-                cancel_job(opens->front());
-                inventory_.set_purpose(opens->front(), Purpose::abandoned);
+        for (const Purpose purpose : {Purpose::supply, Purpose::spare, Purpose::stalled}) {
+            for (const Slot& slot : group.checks[purpose]) cancel_job(slot);
+            while (!group.opens[purpose].empty()) {
+                cancel_job(group.opens[purpose].front());
+                inventory_.set_purpose(group.opens[purpose].front(), Purpose::abandoned);
             }
         }
-        while (!group.supply_checks.empty())
-            inventory_.set_purpose(group.supply_checks.front(), Purpose::stalled);
-        for (const Slot& slot : group.other_checks) cancel_job(slot);
-        for (const Caller& caller : group.callers_in_hook) {
+        give_up_on_checks(group);
+        for (const Caller& caller : group.callers_in_hook()) {
             if (caller.hook_slot->stage() == Stage::opening)
                 inventory_.set_purpose(*caller.hook_slot, Purpose::abandoned);
         }
@@ -202,7 +196,7 @@ public:
 
     /// An open or a check has begun at its executor.
     static void job_began(Slot& slot, SharedChain& job) noexcept {
-        slot.job = &job;
+        slot.hook.job = &job;
         if (slot.generation < slot.group->generation) cancel_job(slot);
     }
 
@@ -222,14 +216,15 @@ private:
     }
 
     static void cancel_job(const Slot& slot) noexcept {
-        if (slot.job != nullptr) slot.job->cancel_soon();
+        if (slot.hook.job != nullptr) slot.hook.job->cancel_soon();
     }
 
     void grant(Caller& caller, Slot& slot) noexcept {
         Group& group = *slot.group;
-        group.order.lend(caller, slot, options_.reserved > 0);
+        group.order.note_lent(caller, slot, options_.reserved > 0);
         admission_.move(caller, Caller::Where::outside);
-        state_.hand_to(caller, group, slot, now());
+        state_.hand_to(caller, group, slot, now(),
+                       slot.came_from() == Stage::idle || slot.came_from() == Stage::checking);
         inventory_.effects->wakes.grant(caller);
     }
 
@@ -237,8 +232,13 @@ private:
     void open_failed(Slot& slot, bool fails_a_waiter) noexcept {
         Group& group = *slot.group;
         if (slot.generation < group.generation) return group.totals.open_failed();
-        group.fault.swap(slot.fault);  // the old one leaves with the slot
+        group.fault.swap(slot.hook.fault);  // the old one leaves with the slot
         if (!state_.stopped) count_failure(group, true, fails_a_waiter);
+    }
+
+    void give_up_on_checks(Group& group) noexcept {
+        while (group.checks.supply() > 0)
+            inventory_.set_purpose(group.checks[Purpose::supply].front(), Purpose::stalled);
     }
 
     void drop_all_idle(Group& group) noexcept {
@@ -247,7 +247,7 @@ private:
     }
 
     void note_blame(Slot& slot) noexcept {
-        if (std::exchange(slot.has_failed, false) && is_current(slot))
+        if (std::exchange(slot.lease.has_failed, false) && is_current(slot))
             count_failed_lease(*slot.group);
     }
 
@@ -259,8 +259,7 @@ private:
     }
 
     void make_idle(Slot& slot) noexcept {
-        slot.group->queue.release(1);
-        state_.make_idle(*slot.group, slot, now());
+        state_.make_idle(*slot.group, slot, now(), slot.came_from() == Stage::checking);
     }
 
     Inventory& inventory_;

@@ -2,7 +2,7 @@
 
 #include <lend/pool/manager/messages.hpp>
 #include <lend/pool/manager/outcomes.hpp>
-#include <lend/pool/manager/stall_watch.hpp>
+#include <lend/pool/manager/stalls.hpp>
 
 namespace lend::detail {
 
@@ -10,9 +10,6 @@ namespace lend::detail {
 /// so no event can forget a wake-up. It is called under the lock, and runs no user code.
 class Planner {
 public:
-    using Stage = Slot::Stage;
-    using Purpose = Slot::Purpose;
-
     Planner(Inventory& inventory, Capacity& capacity, Admission& admission,
             Outcomes& outcomes) noexcept
         : inventory_(inventory), capacity_(capacity), admission_(admission), outcomes_(outcomes) {}
@@ -21,7 +18,7 @@ public:
         do {
             while (Group* const group = inventory_.unplanned.pop()) plan(*group);
         } while (capacity_.rebalance());
-        admission_.answer_watchers();
+        admission_.answer_goal_waiters();
     }
 
     /// For `try_acquire`: true if the next idle resource can be lent. If it is due a check, that
@@ -29,7 +26,7 @@ public:
     [[nodiscard]] bool refresh(Group& group) noexcept {
         drop_unfit_idle(group);
         if (!group.queue.can_take(group.limits.lend_from)) return false;
-        Slot& slot = group.next_idle(options_);
+        Slot& slot = group.next_idle(options_.reuse);
         state_.schedule(group, slot);
         if (!inventory_.is_check_due(slot)) return true;
         inventory_.begin_check(slot, Purpose::supply, current_loop());
@@ -39,7 +36,7 @@ public:
     /// The timer has fired. Looks at all that is due, but stops at a leak, which must be reported.
     [[nodiscard]] std::optional<CallerInfo> look_at_what_is_due() noexcept {
         while (inventory_.timers.gather_due(now()) > 0) {
-            auto& item = static_cast<Watched&>(inventory_.timers.take_due());
+            auto& item = static_cast<Reminder&>(inventory_.timers.take_due());
             item.look_at = never;
             if (item.is_group) {
                 inventory_.needs_plan(static_cast<Group&>(item));
@@ -79,26 +76,24 @@ private:
         begin_opens(group);
         while (group.idle.size() > group.idle_to_check && admission_.fresh_lack_room(group)) {
             Slot& slot = group.idle.front();
-            inventory_.leave(slot);
+            inventory_.loosen(slot);
             capacity_.make_room(slot);
         }
-        admission_.notify(group, group.supply_checks.size(), group.idle_to_check);
-        admission_.notify(group, group.supply(), group.promised);
-
+        for (const Group::Stretch turns : group.hook_turns()) admission_.notify(group, turns);
         group.needs_plan = false;  // a change from here on calls for another plan
         // One who was refused may leave its part of the allowance to another.
         if (group.order.fresh_waiters() < fresh_waiters) inventory_.needs_plan(group);
         const TimePoint next_shed = admission_.shed(group);
         const plan::Demand demand = admission_.demand_of(group);
         if (state_.stopped) {
-            inventory_.unwatch(group);
+            inventory_.clear_reminder(group);
         } else {
-            state_.watch(group, earlier(next_shed, plan::next_change(options_, demand, now())));
-            if (!group.idle.empty()) state_.watch(group, group.next_eviction(options_));
+            state_.remind(group, earlier(next_shed, plan::next_change(options_, demand, now())));
+            if (!group.idle.empty()) state_.remind(group, group.next_eviction(options_));
             if (const TimePoint end = admission_.fails_fast_at(group); end > now())
-                state_.watch(group, end);
+                state_.remind(group, end);
         }
-        if (auto lease = stall_watch_.look_at(group)) stalled = std::move(lease);
+        if (auto lease = stalls_.look_at(group)) stalled = std::move(lease);
         group.limits = limits_of(group, demand);
         assert_invariants(group);
         capacity_.planned(group);
@@ -109,7 +104,7 @@ private:
         while (!group.idle.empty()) {
             // While the pool drains, the fast path must find nothing to lend to a newcomer.
             const bool is_unwanted = state_.is_draining && !group.queue.has_waiters();
-            Slot& next_to_lend = group.next_idle(options_);
+            Slot& next_to_lend = group.next_idle(options_.reuse);
             const DropReason reason =
                 is_unwanted ? DropReason::stopped : state_.reason_to_drop(next_to_lend, now());
             if (reason == DropReason::resized) {
@@ -117,7 +112,8 @@ private:
             } else if (group.next_eviction(options_) <= now()) {
                 inventory_.drop_idle(group.idle.front(), DropReason::idle_timeout);
                 // More go only while `min_idle` are that old, so steady use loses one at most.
-                const Slot* next = group.idle.at(excess(options_.min_idle, group.checking + 1));
+                const Slot* next =
+                    group.idle.at(excess(options_.min_idle, group.slots.checking() + 1));
                 if (next != nullptr)
                     group.surplus_since = later(group.surplus_since, next->idle_since);
             } else if (reason != DropReason::none) {
@@ -132,16 +128,16 @@ private:
     [[nodiscard]] std::ptrdiff_t lend_idle(Group& group) noexcept {
         for (;;) {
             drop_unfit_idle(group);
-            const std::ptrdiff_t wanted = group.wants().any - group.supply_checks.size();
+            const std::ptrdiff_t wanted = group.wants().any - group.checks.supply();
             if (wanted <= 0 || group.idle.empty()) return 0;
-            Slot& slot = group.next_idle(options_);
+            Slot& slot = group.next_idle(options_.reuse);
             if (inventory_.is_check_due(slot) && state_.hooks.check.awaitable) {
                 inventory_.begin_check(slot, Purpose::supply,
-                                       loop_of_waiter(group, group.supply_checks.size()));
+                                       loop_of_waiter(group, group.checks.supply()));
             } else if (inventory_.is_check_due(slot) || state_.hooks.reusable) {
                 return std::min(wanted, group.idle.size());
             } else {
-                inventory_.leave(slot);
+                inventory_.loosen(slot);
                 outcomes_.offer(slot);
             }
         }
@@ -153,7 +149,7 @@ private:
         for (;;) {
             const plan::Opens opens = plan::opens(options_, admission_.demand_of(group), now());
             capacity_.reserve(group, opens.for_waiters + opens.spares);
-            if (group.promised <= (is_plain ? opens.for_waiters : 0)) return;
+            if (group.room.size() <= (is_plain ? opens.for_waiters : 0)) return;
             // A plain open at home covers nobody, or callers would take turns behind it.
             static_cast<void>(begin_open(group, is_plain ? Purpose::spare : Purpose::supply));
         }
@@ -169,37 +165,35 @@ private:
     [[nodiscard]] FastPathLimits limits_of(const Group& group, plan::Demand demand) const noexcept {
         FastPathLimits limits;
         const bool is_steady = !state_.stopped && !state_.is_draining &&
-                               !state_.is_above_maximum(group) && group.notified == 0 &&
+                               !state_.is_above_maximum(group) && group.notified() == 0 &&
                                !group.order.has_ranked_waiters() &&
                                group.breaker.failed_uses() == 0;
-        const std::ptrdiff_t coming = group.supply_checks.size() + group.supply_opens.size();
-        const bool only_hands_on = demand.waiting == 0 || demand.supply + group.promised == 0;
+        const std::ptrdiff_t coming = group.checks.supply() + group.opens.supply();
+        const bool only_hands_on = demand.waiting == 0 || demand.supply + group.room.size() == 0;
         if (is_steady && only_hands_on && group.order.is_first_come_first_served() &&
             group.allowance() >= 0)
             limits.generation = group.generation;
         if (is_steady && demand.room == 0 && coming == 0 &&
             !group.breaker.is_tripped(options_.fail_fast_after))
             limits.queue_length = options_.max_waiters;
-        if (group.unreserved != unlimited)
-            limits.lend_from +=
-                excess(group.idle.size(), group.allowance() - group.ordinary_in_hook);
+        limits.lend_from += group.reserved_idle();
 
         // What the plan would want if every idle resource were lent.
         demand.supply = coming;
-        demand.spares = group.spares;
+        demand.spares = group.opens.spares() + group.checks.spares();
         if (plan::opens(options_, demand, now()).spares > 0)
-            limits.refill_below = options_.min_idle - coming - group.spares;
+            limits.refill_below = options_.min_idle - coming - demand.spares;
         return limits;
     }
 
     [[nodiscard]] std::optional<CallerInfo> look_at(Slot& slot) noexcept {
         if (slot.stage() == Stage::lent && slot.leaking_use != slot.uses) {
-            const TimePoint due = after(slot.lent_at, options_.leak_after);
+            const TimePoint due = after(slot.lease.began, options_.leak_after);
             if (due <= now()) {
                 slot.leaking_use = slot.uses;
                 return CallerInfo::of(slot, now());
             }
-            state_.watch(slot, due);
+            state_.remind(slot, due);
         }
         if (slot.stage() != Stage::idle) return std::nullopt;
         if (const DropReason reason = state_.reason_to_drop(slot, now());
@@ -215,14 +209,13 @@ private:
 
     /// In the order of the list in state.hpp.
     void assert_invariants([[maybe_unused]] const Group& group) const noexcept {
-        [[maybe_unused]] const std::ptrdiff_t resetting =
-            group.slots - group.leases.size() - group.unused() - group.opening - group.closing;
         [[maybe_unused]] const bool has_idle = !group.idle.empty();
         assert(group.queue.available() == group.idle.size());
-        assert(resetting >= 0 && resetting <= state_.resetting);
+        assert(group.slots.all() == group.leases.size() + group.idle.size() +
+                                        group.slots.opening() + group.slots.servicing());
         assert(!has_idle || !state_.is_above_maximum(group));
-        assert(!has_idle || group.needs_plan || group.wants().any <= group.supply_checks.size() ||
-               group.notified > 0);
+        assert(!has_idle || group.needs_plan || group.wants().any <= group.checks.supply() ||
+               group.notified() > 0);
         assert(!state_.stopped || (!has_idle && !group.queue.has_waiters()));
     }
 
@@ -230,7 +223,7 @@ private:
     Capacity& capacity_;
     Admission& admission_;
     Outcomes& outcomes_;
-    StallWatch stall_watch_{inventory_, capacity_};
+    StallFinder stalls_{inventory_, capacity_};
     State& state_ = inventory_.state;
     const PoolOptions& options_ = state_.options;
 };

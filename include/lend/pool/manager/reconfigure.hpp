@@ -10,7 +10,7 @@ namespace lend::detail {
 inline void catch_up_on_bare_pool(Inventory& inventory) noexcept {
     State& state = inventory.state;
     for (Slot& slot : inventory.slots) {
-        if (slot.stage() == Slot::Stage::checking) state.mark_unused(slot, slot.idle_since);
+        if (slot.stage() == Stage::checking) state.mark_unused(slot, slot.idle_since);
     }
     for (Group& group : inventory.groups) {
         for (std::ptrdiff_t left = group.idle.size(); left > 0; --left) {
@@ -38,7 +38,7 @@ inline void apply_options(Manager& pool, PoolOptions next) noexcept {
     pool.capacity->reconfigured();
 
     for (Group& group : inventory.groups) {
-        inventory.unwatch(group);
+        inventory.clear_reminder(group);
         inventory.needs_plan(group);
         group.breaker.end_pause_by(after(now, options.max_backoff));
         if (has_new_spares) group.spare_limits = {};
@@ -47,13 +47,13 @@ inline void apply_options(Manager& pool, PoolOptions next) noexcept {
             inventory.drop_idle(group.idle.front(), DropReason::max_idle);
     }
     for (Slot& slot : inventory.slots) {
-        if (slot.stage() == Slot::Stage::opening || slot.stage() == Slot::Stage::closing) continue;
+        if (slot.stage() == Stage::opening || slot.stage() == Stage::closing) continue;
         if (has_new_lifetime) pool.outcomes.draw_lifetime(slot);
-        inventory.unwatch(slot);
+        inventory.clear_reminder(slot);
         slot.good_until = never;
-        if (slot.stage() == Slot::Stage::lent)
-            state.watch(slot, after(slot.lent_at, options.leak_after));
-        if (slot.stage() != Slot::Stage::idle) continue;
+        if (slot.stage() == Stage::lent)
+            state.remind(slot, after(slot.lease.began, options.leak_after));
+        if (slot.stage() != Stage::idle) continue;
         const DropReason expiry = state.expiry(slot, now);
         expiry != DropReason::none ? inventory.drop_idle(slot, expiry)
                                    : state.schedule(*slot.group, slot);

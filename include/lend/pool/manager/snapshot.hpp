@@ -45,7 +45,7 @@ inline void fill_in(Stats& stats, const Counts& counts, std::ptrdiff_t idle,
         const TimePoint now = state.clock.read_exactly(this_threads_loop());
         for (Group& group : inventory.groups) {
             for (const Slot& slot : group.leases) leases.push_back(CallerInfo::of(slot, now));
-            for (const Caller& caller : group.callers_in_hook)
+            for (const Caller& caller : group.callers_in_hook())
                 waiters.push_back(CallerInfo::of(caller, now));
             Caller* caller = group.queue.at(0);
             for (std::size_t i = 0; i < most_waiters && caller != nullptr; ++i) {

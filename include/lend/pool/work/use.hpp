@@ -23,19 +23,16 @@ concept FollowsItsUse = requires(Resource& resource) {
 /// The resource knows of those of another library's coroutine, whose waits have chains of their
 /// own.
 template <class Resource>
-class WorkWatch {
+class WorkEffect {
 public:
     static void begin(Resource&, Chain*) noexcept {}
     static const char* end() noexcept { return nullptr; }
 };
 
 template <FollowsItsUse Resource>
-class WorkWatch<Resource> {
+class WorkEffect<Resource> : Pinned {
 public:
-    WorkWatch() = default;
-    WorkWatch(const WorkWatch&) = delete;
-    WorkWatch& operator=(const WorkWatch&) = delete;
-    ~WorkWatch() { end(); }
+    ~WorkEffect() { end(); }
 
     /// `chain` is null for plain work.
     void begin(Resource& resource, Chain* chain) noexcept {

@@ -2,7 +2,7 @@
 
 #include <functional>
 #include <lend/pool/blocking.hpp>
-#include <lend/pool/core/acquire.hpp>
+#include <lend/pool/core/requests.hpp>
 #include <lend/pool/judge.hpp>
 #include <lend/pool/work/use.hpp>
 #include <lend/scheduler/run.hpp>
@@ -12,27 +12,7 @@
 
 // `with`: acquire, work, give back. It stands on the public calls of whatever lends.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
-
-/// One caller's way to a lease: a handle, and what to ask of it.
-template <class L>
-concept Lender = requires(const L& lender, Root& root, const State* avoided) {
-    typename L::Resource;
-    typename L::Error;
-    { lender.acquire() } -> Description;
-    // If it has several pools, `avoided` is the last that it tries.
-    { lender.acquire_fresh(avoided) } -> Description;
-    { lender.launch_at_home(root, Guest::task) } -> std::same_as<bool>;
-};
-
-[[nodiscard]] inline AcquireOptions made_fresh(NoOptions) noexcept { return {.fresh = true}; }
-
-[[nodiscard]] inline AcquireOptions made_fresh(AcquireOptions options) noexcept {
-    options.fresh = true;
-    return options;
-}
 
 /// What `work` gives, once awaited if it is awaitable.
 template <class Work, class Resource>
@@ -44,26 +24,17 @@ concept WorkOn = std::invocable<std::decay_t<Work>&, Resource&>;
 template <class Judge, class Work, class Resource>
 concept JudgeOfWork = JudgeOf<std::decay_t<Judge>, OutcomeOf<Work, Resource>>;
 
-template <class T, class Error>
-struct WithResult {
-    using type = Result<T, Error>;
-};
-
-template <class T, class E, class Error>
-    requires std::is_constructible_v<E, Error>
-struct WithResult<Result<T, E>, Error> {
-    using type = Result<T, E>;
-};
-
-template <Lender L, class Work, class Judge>
+/// `L` is a `Lending::Lender`.
+template <class L, class Work, class Judge>
 class [[nodiscard("await it, or call wait()")]] With : public Modifiers<With<L, Work, Judge>> {
-    using Resource = typename L::Resource;
-    using Error = typename L::Error;
+    using Acquired = typename decltype(std::declval<const L&>().acquire())::Value;
+    using Resource = typename L::Lent;
+    using Error = typename Acquired::error_type;
     using Done = OutcomeOf<Work, Resource>;
     static constexpr bool is_awaitable = Awaitable<std::invoke_result_t<Work&, Resource&>>;
 
 public:
-    using Value = typename WithResult<Done, Error>::type;
+    using Value = typename WithErrors<Done, Error, Error>::type;
 
     class Operation;
 
@@ -81,9 +52,9 @@ public:
         const auto has_time = [due] { return due == never || precise_now() < due; };
         const auto wait_for = [&](auto acquire) { return acquire.wait_until(due, token); };
         if (!has_time()) return fail(Error(Errc::timed_out));
-        WorkWatch<Resource> watch;
-        const auto unserved = [&watch](Value value) {
-            amend(value, watch.end());
+        WorkEffect<Resource> effect;
+        const auto unserved = [&effect](Value value) {
+            amend(value, effect.end());
             return value;
         };
         for (auto lease = wait_for(lender_.acquire());;
@@ -93,18 +64,18 @@ public:
             std::optional<Stored<Done>> done;
             if constexpr (is_awaitable) {
                 const Result<void> ran =
-                    run_work(*lease, await_work(lease->resource(), watch, done), due, token);
+                    run_work(*lease, await_work(lease->resource(), effect, done), due, token);
                 if (!ran) {
-                    slot_of(*lease).has_failed = ran.error() == Errc::timed_out;
+                    slot_of(*lease).lease.has_failed = ran.error() == Errc::timed_out;
                     const auto limit = static_cast<Errc>(ran.error().value());
-                    return fail(cut_short<Error>(limit, watch.end()));
+                    return fail(cut_short<Error>(limit, effect.end()));
                 }
             } else {
-                watch.begin(lease->resource(), nullptr);
+                effect.begin(lease->resource(), nullptr);
                 done.emplace(call_work(lease->resource()));
             }
-            amend(*done, watch.end());
-            if (end_lease(*lease, *done, has_time)) return value_of(std::move(*done));
+            amend(*done, effect.end());
+            if (settle(*lease, *done, has_time)) return value_of(std::move(*done));
         }
     }
 
@@ -122,15 +93,15 @@ private:
                                  const std::stop_token& token) try {
         return lend::run(std::move(work).until(due).cancel_on(token));
     } catch (...) {
-        slot_of(lease).has_failed = is_timeout(std::current_exception());
+        slot_of(lease).lease.has_failed = is_timeout(std::current_exception());
         throw;
     }
 
-    Task<> await_work(Resource& resource, WorkWatch<Resource>& watch,
+    Task<> await_work(Resource& resource, WorkEffect<Resource>& effect,
                       std::optional<Stored<Done>>& done) {
         Chain* const chain = co_await ThisChain();
-        watch.begin(resource, chain);
-        const OnExit ending([&watch] { watch.end(); });
+        effect.begin(resource, chain);
+        const OnExit ending([&effect] { effect.end(); });
         if constexpr (std::is_void_v<Done>) {
             co_await std::invoke(work_, resource);
             done.emplace();
@@ -149,18 +120,18 @@ private:
 
     /// Ends the lease as the work's outcome calls for. False if the work must run once more.
     template <std::predicate HasTime>
-    [[nodiscard, gnu::always_inline]] bool end_lease(Lease<Resource>& lease,
-                                                     [[maybe_unused]] const Stored<Done>& done,
-                                                     [[maybe_unused]] HasTime has_time) {
+    [[nodiscard, gnu::always_inline]] bool settle(Lease<Resource>& lease,
+                                                  [[maybe_unused]] const Stored<Done>& done,
+                                                  [[maybe_unused]] HasTime has_time) {
         if constexpr (Fallible<Done>) {
-            if (has_failed(done)) return end_failed_lease(lease, done, has_time());
+            if (has_failed(done)) return settle_failure(lease, done, has_time());
         }
         lease.give_back();
         return true;
     }
 
-    [[nodiscard]] bool end_failed_lease(Lease<Resource>& lease, const Stored<Done>& done,
-                                        bool has_time)
+    [[nodiscard]] bool settle_failure(Lease<Resource>& lease, const Stored<Done>& done,
+                                      bool has_time)
         requires Fallible<Done>
     {
         bool runs_again = false;
@@ -185,7 +156,7 @@ private:
                 runs_again = had_been_idle(lease) && std::invoke(judge_, error);
             }
         }
-        slot_of(lease).has_failed = !has_time;
+        slot_of(lease).lease.has_failed = !has_time;
         lease.close();
         return !runs_again;
     }
@@ -211,7 +182,7 @@ private:
 };
 
 /// The same steps as `wait_until`, for a task. It is no coroutine, so that it allocates nothing.
-template <Lender L, class Work, class Judge>
+template <class L, class Work, class Judge>
 class With<L, Work, Judge>::Operation final : public Routine {
     using Awaited = std::conditional_t<is_awaitable, std::invoke_result_t<Work&, Resource&>,
                                        Task<Stored<Done>>>;
@@ -220,13 +191,11 @@ public:
     using Cause = Error;
 
     explicit Operation(With&& with) : with_(std::move(with)) {}
-    Operation(const Operation&) = delete;
-    Operation& operator=(const Operation&) = delete;
 
     /// A limit that has unwound the work counts against the server.
     [[gnu::always_inline]] ~Operation() {
         if (stage_ == Stage::working) [[unlikely]] {
-            stop_working().has_failed = time_left_of(*chain_) == Duration();
+            stop_working().lease.has_failed = time_left_of(*chain_) == Duration();
         }
     }
 
@@ -237,9 +206,9 @@ public:
             if (advance(chain) == Next::wait) return;
         } catch (...) {
             exception_ = std::current_exception();
-            if (stage_ == Stage::working) stop_working().has_failed = is_timeout(exception_);
+            if (stage_ == Stage::working) stop_working().lease.has_failed = is_timeout(exception_);
             work_.reset();
-            watch_.end();
+            effect_.end();
             lease_.reset();
         }
         chain.pop();
@@ -259,7 +228,8 @@ public:
 
     /// For a caller who has no executor.
     [[nodiscard]] bool launch_at_home(Root& root) {
-        return with_.lender_.launch_at_home(root, is_awaitable ? Guest::task : Guest::plain_work);
+        return launch_at_home_of(with_.lender_.share, root,
+                                 is_awaitable ? HomeVisit::task : HomeVisit::plain_work);
     }
 
 private:
@@ -304,15 +274,15 @@ private:
         stage_ = Stage::working;
         chain_ = &chain;
         Resource& resource = lease_.emplace(std::move(lease)).resource();
-        slot_of(*lease_).worked_on.store(&chain.loop(), std::memory_order_release);
-        watch_.begin(resource, &chain);
+        slot_of(*lease_).lease.worked_on.store(&chain.loop(), std::memory_order_release);
+        effect_.begin(resource, &chain);
         return resource;
     }
 
     [[gnu::always_inline]] Slot& stop_working() noexcept {
         stage_ = Stage::worked;
         Slot& slot = slot_of(*lease_);
-        slot.worked_on.store(nullptr, std::memory_order_relaxed);
+        slot.lease.worked_on.store(nullptr, std::memory_order_relaxed);
         return slot;
     }
 
@@ -327,14 +297,14 @@ private:
 
     static Task<Stored<Done>> call_on_helper(With& with, Resource& resource) {
         const auto call = [&] { return with.call_work(resource); };
-        co_return co_await call_on(process_wide<BlockingThreads>(), call);
+        co_return co_await process_wide<BlockingThreads>().run(call);
     }
 
     [[gnu::always_inline]] Next finish_work(Chain& chain) {
         Stored<Done> done = outcome_of_work();
         stop_working();
         work_.reset();  // first, since what the work was given may use the resource as it goes
-        amend(done, watch_.end());
+        amend(done, effect_.end());
         return conclude(chain, *lease_, std::move(done));
     }
 
@@ -343,7 +313,7 @@ private:
         return chain.await(fresh_.emplace(with_.lender_.acquire_fresh(with_.avoided_)));
     }
 
-    [[gnu::noinline]] Result<Lease<Resource>, Error> finish_fresh() { return fresh_->finish(); }
+    [[gnu::noinline]] Acquired finish_fresh() { return fresh_->finish(); }
 
     Stored<Done> outcome_of_work() {
         if constexpr (std::is_void_v<Done>) {
@@ -356,12 +326,11 @@ private:
     [[gnu::always_inline]] Next conclude(Chain& chain, Lease<Resource>& lease,
                                          Stored<Done>&& done) {
         const auto has_time = [&chain] { return time_left_of(chain) != Duration(); };
-        return with_.end_lease(lease, done, has_time) ? end(value_of(std::move(done)))
-                                                      : Next::retry;
+        return with_.settle(lease, done, has_time) ? end(value_of(std::move(done))) : Next::retry;
     }
 
     [[gnu::always_inline]] Next end(Value&& value) {
-        amend(value_.emplace(std::move(value)), watch_.end());
+        amend(value_.emplace(std::move(value)), effect_.end());
         return Next::end;
     }
 
@@ -371,12 +340,10 @@ private:
     Running<decltype(std::declval<const L&>().acquire())> first_;
     Running<decltype(std::declval<const L&>().acquire_fresh(nullptr))> fresh_;
     std::optional<Lease<Resource>> lease_;  // while awaitable work runs
-    [[no_unique_address]] WorkWatch<Resource> watch_;
+    [[no_unique_address]] WorkEffect<Resource> effect_;
     Running<Described<Awaited>> work_;
     std::optional<Value> value_;
     std::exception_ptr exception_;
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <lend/postgres/connecting/set_up.hpp>
@@ -8,13 +7,10 @@
 #include <lend/task/sleep.hpp>
 #include <memory>
 #include <string>
-#include <utility>
 
 // `cancel` asks a server to stop what a connection is running, which hanging up would not. Once it
 // has ended, the request can hit no later statement. Its task can be cancelled though the server be
 // frozen.
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend::detail::pq {
 
@@ -37,25 +33,21 @@ class Cancels {
 public:
     static constexpr const char* singleton_name = "lend-pg-cancel";
 
-    struct Call final : HelperCall, Link<Cancels> {
+    struct Call final : DetachedJob, Link<Cancels> {
         explicit Call(PGconn* connection)
             : request(PQgetCancel(connection)),
               server(std::string(PQhost(connection)) + ' ' + PQhostaddr(connection) + ' ' +
                      PQport(connection)) {}
 
-        void run() noexcept override {
-            const std::shared_ptr<Call> kept = std::move(self);
+        void execute(const std::stop_token&) noexcept override {
             std::array<char, 256> why{};
             PQcancel(request.get(), why.data(), static_cast<int>(why.size()));
             process_wide<Cancels>().remove(*this);
-            finished.raise();
         }
 
         const Owned<PGcancel> request;
         const std::string server;
         TimePoint began;
-        Signal finished;
-        std::shared_ptr<Call> self;  // until it has run
     };
 
     /// False if its server has too many. Those from before its connection was `opened` do not
@@ -67,13 +59,8 @@ public:
             rivals += other.server == call->server && other.began >= opened;
         if (rivals >= most_for_one_server) return false;
         call->began = precise_now();
-        call->self = call;
-        try {
-            threads_.submit(*call);
-        } catch (...) {
-            call->self = nullptr;
-            throw;
-        }
+        threads_.submit(*call);
+        call->self = call;  // in time, since the call ends under this lock
         calls_.push_back(*call);
         return true;
     }
@@ -104,5 +91,3 @@ inline Task<> cancel(PGconn* connection, TimePoint opened) {
 #endif
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

@@ -17,8 +17,6 @@
 // When it is polled, libpq blocks to look a host up and never gives up on a silent one. So lend
 // looks hosts up and walks their list, and libpq connects to one address at a time.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail::pq {
 
 /// Why an address gave no connection.
@@ -196,5 +194,3 @@ inline Task<pg::Result<Owned<PGconn>>> connect(std::string text) {
 }
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

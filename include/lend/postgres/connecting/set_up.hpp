@@ -19,8 +19,6 @@
 // - It enters Kerberos even in a program that has no use for that. Those libraries free their state
 //   in finalizers at the end of the process, and abort a thread that is still inside them.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail::pq {
 
 struct SetUpThreads : HelperThreads {
@@ -99,7 +97,7 @@ Task<R> run_step(const Step& step) {
         const OnExit ending([&steps] { steps.end(); });
         return step();
     };
-    co_return co_await call_on(process_wide<SetUpThreads>(), counted);
+    co_return co_await process_wide<SetUpThreads>().run(counted);
 }
 
 /// Drives a connection, or a request to cancel, that has been started, until libpq is done with it.
@@ -123,5 +121,3 @@ Task<pg::Result<bool>> poll_to_end(Connection* connection,
 }
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

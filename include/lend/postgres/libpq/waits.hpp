@@ -3,11 +3,8 @@
 #include <lend/io/readiness.hpp>
 #include <lend/postgres/error.hpp>
 #include <lend/task/all.hpp>
-#include <utility>
 
 // The waiting that libpq leaves to its caller.
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend::detail::pq {
 
@@ -24,5 +21,3 @@ inline Task<Result<void>> await_socket(int fd, Until until, Duration limit = for
 }
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

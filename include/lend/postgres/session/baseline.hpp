@@ -9,8 +9,6 @@
 #include <utility>
 #include <vector>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail::pq {
 
 /// What a session was like when its `open` had ended, and the commands that make it so again.
@@ -252,5 +250,3 @@ private:
 };
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

@@ -6,8 +6,6 @@
 #include <string_view>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail::pq {
 
 /// Knows whether a session needs a reset, picks the cheapest that will do, and sees it succeed.
@@ -157,5 +155,3 @@ private:
 };
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

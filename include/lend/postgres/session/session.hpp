@@ -17,8 +17,6 @@
 // so the session may `settle` its debts one by one and send the statement again. Nothing that the
 // server may have begun to run is ever sent twice.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail::pq {
 
 /// One statement of a user's, and what has come of it.
@@ -294,5 +292,3 @@ private:
 };
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

@@ -21,8 +21,6 @@
 // - The errand that sends a reset which no borrower has come to take along. It never waits with the
 //   session, so it only holds the mutex.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail::pq {
 
 class SharedSession {
@@ -172,11 +170,9 @@ private:
     static constexpr std::chrono::seconds patience{5};
 
     /// A task's sole use of the session, if it could get that.
-    class Turn {
+    class Turn : Pinned {
     public:
         explicit Turn(const Self& self) noexcept : self_(self) { try_take(); }
-        Turn(const Turn&) = delete;
-        Turn& operator=(const Turn&) = delete;
 
         ~Turn() {
             if (!*this) return;
@@ -356,5 +352,3 @@ private:
 };
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

@@ -1,15 +1,11 @@
 #pragma once
 
 #include <exception>
-#include <functional>
-#include <lend/pool/work/with.hpp>
 #include <lend/postgres/session/shared_session.hpp>
 #include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend::detail::pq {
 
@@ -19,7 +15,7 @@ class [[nodiscard("await it")]] Transaction : public Modifiers<Transaction<Body>
     using Done = ValueOf<std::invoke_result_t<Body&>>;
 
 public:
-    using Value = typename WithResult<Done, pg::Error>::type;
+    using Value = typename WithErrors<Done, pg::Error, pg::Error>::type;
 
     class Operation : public TaskOperation<Value> {
     public:
@@ -71,5 +67,3 @@ private:
 };
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

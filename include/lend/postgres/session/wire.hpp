@@ -15,15 +15,11 @@
 #include <lend/postgres/libpq/waits.hpp>
 #include <lend/postgres/session/parameters.hpp>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <utility>
 
 // Commands go out back to back, in libpq's pipeline mode. Those up to a Sync are a group: once one
 // of them fails, the server skips the rest. That is what lets a statement follow a reset or a BEGIN
 // without waiting to hear that it has succeeded.
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend::detail::pq {
 
@@ -47,7 +43,7 @@ struct Answers {
 };
 
 /// A libpq connection, and the answers that it has yet to read. For one thread at a time.
-class Wire {
+class Wire : Pinned {
 public:
     /// For lend's own commands, which the last borrower's `statement_timeout` may cut short.
     static constexpr int most_tries = 8;
@@ -61,8 +57,6 @@ public:
             },
             this);
     }
-    Wire(const Wire&) = delete;
-    Wire& operator=(const Wire&) = delete;
 
     [[nodiscard]] PGconn* get() const noexcept { return connection_.get(); }
 
@@ -292,5 +286,3 @@ private:
 };
 
 }  // namespace lend::detail::pq
-
-LEND_DETAIL_END_FRAMES

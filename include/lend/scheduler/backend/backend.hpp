@@ -19,7 +19,7 @@
 #include <cstdlib>
 #include <lend/base/support/text.hpp>
 #include <lend/scheduler/backend/epoll.hpp>
-#include <lend/scheduler/options.hpp>
+#include <lend/scheduler/backend/poller.hpp>
 #include <memory>
 #include <stdexcept>
 #include <string>

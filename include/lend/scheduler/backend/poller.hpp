@@ -1,15 +1,14 @@
 #pragma once
 
 #include <lend/base/duration.hpp>
+#include <lend/scheduler/options.hpp>
+#include <memory>
 
 namespace lend::detail {
 
 /// A scheduler's back end: what its loop sleeps in. But for `wake`, it is for the loop's thread.
-class Poller {
+class Poller : Pinned {
 public:
-    Poller() = default;
-    Poller(const Poller&) = delete;
-    Poller& operator=(const Poller&) = delete;
     virtual ~Poller() = default;
 
     /// Completes the I/O that is ready, waiting up to `limit` for that or for `wake`.
@@ -25,6 +24,12 @@ public:
     /// from another thread. `resume` hands them in again; it throws if the kernel refuses.
     virtual void pause() noexcept {}
     virtual void resume() {}
+};
+
+struct OpenedBackend {
+    std::unique_ptr<Poller> poller;
+    Backend kind;
+    std::string fallback_reason;
 };
 
 }  // namespace lend::detail

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lend/base/platform/parker.hpp>
-#include <lend/scheduler/options.hpp>
+#include <lend/scheduler/backend/poller.hpp>
 #include <memory>
 #include <system_error>
 

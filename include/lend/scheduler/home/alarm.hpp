@@ -9,11 +9,9 @@
 namespace lend::detail {
 
 /// Calls a function at a time, from the background scheduler: the timer of a host that lends none.
-class Alarm final : public JobOwner, public std::enable_shared_from_this<Alarm> {
+class Alarm final : public JobOwner, public std::enable_shared_from_this<Alarm>, Pinned {
 public:
     explicit Alarm(Function<void()> ring) noexcept : ring_(std::move(ring)) {}
-    Alarm(const Alarm&) = delete;
-    Alarm& operator=(const Alarm&) = delete;
 
     ~Alarm() {
         if (runner_) runner_->request_turn();  // it finds its owner gone, and leaves

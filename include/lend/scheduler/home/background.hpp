@@ -20,7 +20,7 @@ public:
     [[nodiscard]] static Loop* loop(bool even_at_exit) {
         Background& self = instance();
         const Guard guard(self.lock_);
-        const bool may_go_on = self.running_ || thread_state().has_parked_background;
+        const bool may_go_on = self.running_ || is_exiting_thread();
         return !self.was_parked_ || (even_at_exit && may_go_on) ? &self.start() : nullptr;
     }
 

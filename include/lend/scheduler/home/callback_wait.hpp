@@ -15,7 +15,7 @@ namespace lend::detail {
 
 class Withdrawable {
 public:
-    virtual void take_back() noexcept = 0;
+    virtual void cancel_callback() noexcept = 0;
 
 protected:
     ~Withdrawable() = default;
@@ -36,10 +36,10 @@ public:
           callback_(std::move(callback)),
           on_error_(std::move(on_error)) {}
 
-    void take_back() noexcept override {
+    void cancel_callback() noexcept override {
         {
             const std::lock_guard guard(calling_);
-            is_taken_back_ = true;
+            is_cancelled_ = true;
         }
         this->withdraw();
     }
@@ -48,7 +48,7 @@ private:
     void deliver() noexcept override {
         const std::lock_guard guard(calling_);
         try {
-            if (this->finished() && !is_taken_back_ && !home_.outside_is_gone) call();
+            if (this->finished() && !is_cancelled_ && !home_.outside_is_gone) call();
         } catch (...) {
             on_error_(std::current_exception());
         }
@@ -72,7 +72,7 @@ private:
 
     const Loop& home_;
     std::recursive_mutex calling_;  // recursive, since a callback may destroy its own ticket
-    bool is_taken_back_ = false;
+    bool is_cancelled_ = false;
     std::optional<Callback> callback_;
     Function<void(std::exception_ptr)> on_error_;
 };

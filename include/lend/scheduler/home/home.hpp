@@ -13,11 +13,9 @@ namespace lend::detail {
 /// Picks the executor on which an owner's timer and jobs run: the one that the user named, else the
 /// first running one that the owner meets, else the background scheduler. When that executor ends,
 /// it picks again. The owner's lock guards it.
-class Home {
+class Home : Pinned {
 public:
     explicit Home(JobOwner& owner) noexcept : owner_(owner) {}
-    Home(const Home&) = delete;
-    Home& operator=(const Home&) = delete;
     ~Home() { request_turn(); }
 
     /// `share` is whatever owns the owner. `named` may be null.

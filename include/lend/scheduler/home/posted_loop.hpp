@@ -5,7 +5,7 @@
 #include <exception>
 #include <lend/base/support/function.hpp>
 #include <lend/scheduler/home/alarm.hpp>
-#include <lend/task/foreign/runtime_loop.hpp>
+#include <lend/task/foreign/foreign_awaiter.hpp>
 #include <lend/task/loop/hosted_loop.hpp>
 #include <memory>
 #include <mutex>

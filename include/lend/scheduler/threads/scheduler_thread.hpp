@@ -3,7 +3,7 @@
 #include <exception>
 #include <lend/base/platform/parker.hpp>
 #include <lend/scheduler/scheduler.hpp>
-#include <lend/scheduler/threads/thread.hpp>
+#include <lend/scheduler/threads/job_queue.hpp>
 #include <optional>
 #include <string>
 #include <thread>
@@ -12,11 +12,11 @@
 namespace lend::detail {
 
 /// A scheduler that runs on a thread of its own until it is told to end.
-class SchedulerThread final : Work {
+class SchedulerThread final : Work, Pinned {
 public:
     /// Throws what starting the thread or making the scheduler throws.
     SchedulerThread(const std::string& name, SchedulerOptions options, bool is_users)
-        : watches_exit_(is_users && is_in_executable()) {
+        : notices_exit_(is_users && is_in_executable()) {
         const auto body = [this, options] { serve(options); };
         thread_ = is_users ? start_users_thread(name, body) : start_thread(name, body);
         progress_.sleep();
@@ -24,8 +24,6 @@ public:
         thread_.join();
         std::rethrow_exception(error_);
     }
-    SchedulerThread(const SchedulerThread&) = delete;
-    SchedulerThread& operator=(const SchedulerThread&) = delete;
 
     ~SchedulerThread() {
         end();
@@ -63,14 +61,14 @@ private:
             const Driving driving;
             const Scheduler::Running running(*scheduler_);
             progress_.wake();
-            const ExitWatch watch(watches_exit_);
+            const ExitNotice notice(notices_exit_);
             scheduler_->drive_until(over_);
             scheduler_->end_residents(Ending::destroyed);
         }
         progress_.wake();
     }
 
-    const bool watches_exit_;
+    const bool notices_exit_;
     std::optional<Scheduler> scheduler_;
     std::exception_ptr error_;
     Parker progress_;

@@ -4,7 +4,7 @@
 #include <exception>
 #include <lend/base/result.hpp>
 #include <lend/base/support/on_exit.hpp>
-#include <lend/scheduler/threads/thread_pool_state.hpp>
+#include <lend/scheduler/threads/job_queue.hpp>
 #include <lend/task/task.hpp>
 #include <memory>
 #include <optional>
@@ -13,7 +13,7 @@
 #include <type_traits>
 #include <utility>
 
-// The two kinds of job that a `ThreadPool` runs: one that is enqueued, and one that is awaited.
+// The two kinds of job for a thread: one that is enqueued, and one that is awaited.
 
 namespace lend::detail {
 
@@ -59,33 +59,40 @@ private:
     std::optional<Job> job_;
 };
 
-template <class Job>
-class [[nodiscard("await it")]] ThreadRun : public Modifiers<ThreadRun<Job>> {
+/// `Threads` points to a `ThreadPool`'s state, which may have closed, or to helper threads.
+template <class Threads, class Job>
+class [[nodiscard("await it")]] ThreadRun : public Modifiers<ThreadRun<Threads, Job>> {
     using R = JobResult<Job>;
+    static constexpr bool can_close = !std::is_pointer_v<Threads>;
 
 public:
-    using Value = Result<R>;
+    using Value = std::conditional_t<can_close, Result<R>, R>;
 
     class Operation final : Wait, ThreadJob {
     public:
         explicit Operation(ThreadRun&& run)
-            : pool_(std::move(run.pool_)),
+            : threads_(std::move(run.threads_)),
               job_(std::move(run.job_)),
               stop_(Job::takes_token ? std::stop_source() : std::stop_source(std::nostopstate)) {
-            static_cast<void>(unspent(pool_));
+            static_cast<void>(unspent(threads_));
         }
 
-        Step start(Chain& chain) noexcept {
+        Step start(Chain& chain) noexcept try {
             chain_ = &chain;
-            if (!pool_->submit(*this)) return Step::proceed;
+            if (!threads_->submit(*this)) return Step::proceed;
             ++chain.loop().awaited_outside;
             return chain.suspend(*this);
+        } catch (...) {
+            error_ = std::current_exception();
+            return Step::proceed;
         }
 
         Value finish() {
             if (error_) std::rethrow_exception(error_);
-            if (!value_) return fail(Errc::closed);
-            return std::move(*value_);
+            if constexpr (can_close) {
+                if (!value_) return fail(Errc::closed);
+            }
+            return static_cast<Value>(std::move(*value_));
         }
 
     private:
@@ -107,7 +114,7 @@ public:
         void retire() noexcept override { chain_->wake(); }
 
         void cancel(Cancellation&) noexcept override {
-            if (!pool_->revoke(*this)) return static_cast<void>(stop_.request_stop());
+            if (!threads_->revoke(*this)) return static_cast<void>(stop_.request_stop());
             revoked_ = true;
             chain_->wake();
         }
@@ -117,21 +124,20 @@ public:
             return revoked_ ? Step::unwind : Step::proceed;
         }
 
-        std::shared_ptr<ThreadPoolState> pool_;
+        Threads threads_;
         Job job_;
         std::stop_source stop_;
-        std::optional<Value> value_;
+        std::optional<Stored<Value>> value_;
         std::exception_ptr error_;
         Chain* chain_ = nullptr;
         bool revoked_ = false;
     };
 
-    ThreadRun(std::shared_ptr<ThreadPoolState> pool, Job job)
-        : pool_(std::move(pool)), job_(std::move(job)) {}
+    ThreadRun(Threads threads, Job job) : threads_(std::move(threads)), job_(std::move(job)) {}
     ThreadRun(ThreadRun&&) = default;
 
 private:
-    std::shared_ptr<ThreadPoolState> pool_;
+    Threads threads_;
     Job job_;
 };
 

@@ -3,11 +3,10 @@
 #include <cstddef>
 #include <exception>
 #include <lend/base/program/forks.hpp>
-#include <lend/base/support/error_handler.hpp>
 #include <lend/base/support/validate.hpp>
-#include <lend/scheduler/threads/thread.hpp>
+#include <lend/scheduler/options.hpp>
+#include <lend/scheduler/threads/job_queue.hpp>
 #include <lend/task/queue/signal.hpp>
-#include <lend/task/queue/wait_queue.hpp>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -16,39 +15,11 @@
 #include <utility>
 #include <vector>
 
-namespace lend {
-
-struct ThreadPoolOptions {
-    std::string name = "lend";   // threads are called name-1 to name-N
-    std::ptrdiff_t threads = 2;  // 1 to 4,096
-    /// Gets what an enqueued job or `on_finished` throws. By default, one line goes to stderr.
-    detail::ErrorHandler on_error{};
-    /// Runs after every job, on its thread, under no lock, once it no longer counts as running.
-    detail::Function<void()> on_finished{};
-};
-
-struct ShutdownReport {
-    std::ptrdiff_t discarded = 0;      // queued jobs that will never run
-    std::ptrdiff_t still_running = 0;  // jobs asked to stop and let go, not counting the caller's
-};
-
-namespace detail {
-
-class ThreadJob : public Link<ThreadJob> {
-public:
-    virtual void execute(const std::stop_token& shutdown) = 0;
-    /// The pool's last use of the job, after `execute` or in its place.
-    virtual void retire() noexcept = 0;
-
-    bool queued = false;  // guarded by the pool's lock
-
-protected:
-    ~ThreadJob() = default;
-};
+namespace lend::detail {
 
 /// A thread pool's threads and queue. The threads share it, so one whose job does not end may
 /// outlive the pool.
-class ThreadPoolState {
+class ThreadPoolState : JobQueue {
 public:
     explicit ThreadPoolState(ThreadPoolOptions options) : options_(std::move(options)) {
         const Validator field("ThreadPoolOptions");
@@ -81,23 +52,21 @@ public:
         const Guard guard(lock_);
         if (closed_) return false;
         if (std::exchange(is_quiet_, false)) quiet.lower();
-        job.queued = true;
-        queue_.push_back(job);
-        if (!idle_.empty()) wakes.grant(idle_.pop_back());
+        push(job, wakes);
         return true;
     }
 
     /// True if the job was still queued; then it never runs and is not retired.
     [[nodiscard]] bool revoke(ThreadJob& job) noexcept {
         const Guard guard(lock_);
-        if (job.queued) queue_.remove(job);
+        const bool was_queued = remove(job);
         note_if_quiet();
-        return std::exchange(job.queued, false);
+        return was_queued;
     }
 
     [[nodiscard]] bool is_idle() const noexcept {
         const Guard guard(lock_);
-        return queue_.empty() && running_ == 0;
+        return jobs_.empty() && running_ == 0;
     }
 
     [[nodiscard]] bool is_worker_thread(std::thread::id thread) const noexcept {
@@ -112,9 +81,9 @@ public:
         close_and_wait(limit);
 
         lock_.lock();
-        const ShutdownReport report{queue_.size(), running_ - (own == 1 && self->running ? 1 : 0)};
+        const ShutdownReport report{jobs_.size(), running_ - (own == 1 && self->running ? 1 : 0)};
         List<ThreadJob, ThreadJob> discarded;
-        while (!queue_.empty()) discarded.push_back(take());
+        while (!jobs_.empty()) discarded.push_back(take());
         note_if_quiet();
         lock_.unlock();
 
@@ -130,7 +99,7 @@ public:
         close_and_wait(grace);
         stop_.request_stop();
         // A job that has called `exit` may be what the others are waiting for.
-        close_and_wait(thread_state().is_exiting ? grace : forever);
+        close_and_wait(is_exiting_from_task() ? grace : forever);
         let_threads_go();
     }
 
@@ -166,15 +135,15 @@ private:
     }
 
     void note_if_quiet() noexcept {
-        if (queue_.empty() && busy_ == 0 && !std::exchange(is_quiet_, true)) quiet.raise();
+        if (jobs_.empty() && busy_ == 0 && !std::exchange(is_quiet_, true)) quiet.raise();
     }
 
     void work(Worker& self) noexcept {
-        const ExitWatch watch(is_in_executable());
+        const ExitNotice notice(is_in_executable());
         const std::stop_token token = stop_.get_token();
         lock_.lock();
-        while (!queue_.empty() || !closed_) {
-            if (queue_.empty()) {
+        while (!jobs_.empty() || !closed_) {
+            if (jobs_.empty()) {
                 Sleeper::sleep(lock_, idle_);
                 continue;
             }
@@ -199,12 +168,6 @@ private:
         ++ended_;
         wake_everyone();
         lock_.unlock();
-    }
-
-    ThreadJob& take() noexcept {
-        ThreadJob& job = queue_.pop_front();
-        job.queued = false;
-        return job;
     }
 
     template <class F>
@@ -238,9 +201,7 @@ private:
     std::stop_source stop_;
     std::ptrdiff_t started_ = 0;
 
-    mutable Lock lock_;  // guards all below, but for the threads
-    List<ThreadJob, ThreadJob> queue_;
-    WaitQueue<Sleeper> idle_;
+    // The lock guards all below, but for the threads.
     WaitQueue<Sleeper> drainers_;
     std::vector<Worker> workers_;
     std::unordered_map<std::thread::id, const Worker*> by_thread_;
@@ -253,5 +214,4 @@ private:
     bool let_go_ = false;
 };
 
-}  // namespace detail
-}  // namespace lend
+}  // namespace lend::detail

@@ -28,10 +28,8 @@ template <class T>
 class Receiving;
 
 template <class T>
-struct ChannelState {
+struct ChannelState : Pinned {
     explicit ChannelState(std::ptrdiff_t size) noexcept : capacity(size) {}
-    ChannelState(const ChannelState&) = delete;
-    ChannelState& operator=(const ChannelState&) = delete;
 
     ~ChannelState() {
         while (!buffer.empty()) delete &buffer.pop_front();
@@ -121,12 +119,9 @@ public:
         }
     }
 
-    static void forfeit() noexcept {}
-
     Result<void> finish() const {
         if (error_) std::rethrow_exception(error_);
-        if (this->refused()) return fail(this->refusal());
-        return {};
+        return LoneWaiter<Sending>::finish();
     }
 
 private:

@@ -50,14 +50,8 @@ public:
         return &waiters_.pop_front();
     }
 
-    /// Where everyone wants one permit: releases one, straight to the oldest waiter if there is
-    /// one.
-    [[nodiscard, gnu::always_inline]] W* release_to_oldest() noexcept {
-        static_assert(W::permits == 1);
-        if (has_waiters()) return &waiters_.pop_front();
-        release(1);
-        return nullptr;
-    }
+    /// For one who is served with something that never became a permit.
+    [[nodiscard, gnu::always_inline]] W& pop_oldest() noexcept { return waiters_.pop_front(); }
 
     [[nodiscard]] W& oldest() const noexcept { return waiters_.front(); }
     /// The waiter with `position` others before it, or null.

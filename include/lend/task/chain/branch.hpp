@@ -6,24 +6,11 @@
 #include <lend/base/result.hpp>
 #include <lend/task/chain/chain.hpp>
 #include <optional>
-#include <type_traits>
 #include <utility>
 
 // The kinds of chain. Each is started with one operation, and tells its owner when it has ended.
 
 namespace lend::detail {
-
-/// A movable description of a wait. Awaiting it makes its pinned `Operation`.
-template <class D>
-concept Description = requires {
-    typename D::Value;
-    typename D::Operation;
-};
-
-/// A description that borrows what it waits on, which the user keeps alive only until the
-/// `co_await` begins. `share` gives an owner, for a wait that starts later than that.
-template <class D>
-concept Borrowing = requires(const D& description) { description.share(); };
 
 template <class D>
 [[nodiscard]] auto share_of([[maybe_unused]] const D& description) noexcept {
@@ -33,11 +20,6 @@ template <class D>
         return Nothing();
     }
 }
-
-/// An operation that, once a limit has unwound it, may know a better error than `timed_out`.
-template <class Operation>
-concept ExplainsTimeout =
-    requires(Operation& operation) { operation.explain_timeout().has_value(); };
 
 /// A chain of kind `Kind` that runs one description.
 template <Description D, std::derived_from<Chain> Kind>
@@ -63,7 +45,7 @@ protected:
     [[nodiscard]] Operation& operation() noexcept { return *operation_; }
 
     Step begin() noexcept override {
-        if (this->is_abandoned() || (this->cancelled() && !Chain::is_shielded<Operation>)) {
+        if (this->is_abandoned() || (this->cancelled() && !Shielded<Operation>)) {
             return Step::unwind;
         }
         return operation_->start(*this);

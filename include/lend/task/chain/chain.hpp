@@ -5,6 +5,7 @@
 #include <concepts>
 #include <coroutine>
 #include <lend/base/containers/list.hpp>
+#include <lend/task/chain/protocol.hpp>
 #include <lend/task/chain/tree.hpp>
 #include <lend/task/loop/loop.hpp>
 #include <utility>
@@ -18,22 +19,6 @@
 namespace lend::detail {
 
 class Cancellation;
-class Chain;
-
-enum class Step : unsigned char {
-    proceed,  // the operation has its result
-    enter,    // it pushed a task that must now run
-    wait,
-    unwind,
-};
-
-/// All that a chain can await: a pinned object. `start` finishes now, or calls `Chain::suspend`
-/// and wakes the chain later. `finish` gives the result, once a step has said `proceed`.
-template <class O>
-concept ChainOperation = requires(O& operation, Chain& chain) {
-    { operation.start(chain) } noexcept -> std::same_as<Step>;
-    operation.finish();
-};
 
 /// What a suspended chain waits for. It wakes the chain exactly once.
 class Wait {
@@ -75,11 +60,8 @@ protected:
 };
 
 /// Members are for the chain's own loop unless they say otherwise.
-class Chain : public Work {
+class Chain : public Work, Pinned {
 public:
-    Chain(const Chain&) = delete;
-    Chain& operator=(const Chain&) = delete;
-
     [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
     [[nodiscard]] bool cancelled() const noexcept { return allowance_ == 0; }
 
@@ -192,13 +174,13 @@ public:
     [[nodiscard, gnu::always_inline]] bool await(Operation& operation) noexcept {
         // A cancelled chain has no budget, so this one test covers both.
         const bool spent = --budget_ < 0;
-        if (spent && cancelled() && !is_shielded<Operation>) [[unlikely]] {
+        if (spent && cancelled() && !Shielded<Operation>) [[unlikely]] {
             next_ = Step::unwind;
             return false;
         }
         Step step = operation.start(*this);
         if (step <= Step::enter && spent) [[unlikely]] {
-            step = yield(step == Step::enter || is_revocable<Operation>);
+            step = yield(step == Step::enter || Revocable<Operation>);
         }
         assert(step == Step::wait || wait_ == nullptr);
         if (step == Step::proceed) return true;
@@ -246,13 +228,6 @@ public:
         }
         go_on(step);
     }
-
-    /// An operation that starts even in a cancelled chain.
-    template <class Operation>
-    static constexpr bool is_shielded = requires { requires Operation::shielded; };
-    /// An operation whose result can be taken back: destroying it unfinished loses nothing.
-    template <class Operation>
-    static constexpr bool is_revocable = requires { requires Operation::revocable; };
 
 protected:
     Chain() noexcept : Work(true) {}

@@ -71,8 +71,7 @@ public:
 private:
     void ended(bool finished) noexcept override {
         // A grant stays with its operation, which passes it on unharmed if `all` is cancelled.
-        deferred_ = finished && Chain::is_revocable<typename D::Operation> && !group_->racing() &&
-                    !throws();
+        deferred_ = finished && Revocable<typename D::Operation> && !group_->racing() && !throws();
         try {
             if (finished && !deferred_) collect();
         } catch (...) {
@@ -83,7 +82,7 @@ private:
     }
 
     bool throws() noexcept {
-        if constexpr (requires { this->operation().throws(); }) return this->operation().throws();
+        if constexpr (ForetellsThrow<typename D::Operation>) return this->operation().throws();
         return false;
     }
 

@@ -16,14 +16,15 @@
 
 namespace lend::detail {
 
-template <class T>
+/// A `Result` of `T` that can also hold a `Cause`: `T` itself, if it is such a one already.
+template <class T, class Cause = Errc, class Error = std::error_code>
 struct WithErrors {
-    using type = Result<T>;
+    using type = Result<T, Error>;
 };
 
-template <class T, class E>
-    requires std::is_constructible_v<E, Errc>
-struct WithErrors<Result<T, E>> {
+template <class T, class E, class Cause, class Error>
+    requires std::is_constructible_v<E, Cause>
+struct WithErrors<Result<T, E>, Cause, Error> {
     using type = Result<T, E>;
 };
 
@@ -45,7 +46,7 @@ template <ExplainsTimeout Operation>
 template <Description D, std::derived_from<Chain> Kind = LocalChain>
 class SingleChild : public TaskGroup {
 public:
-    static constexpr bool revocable = Chain::is_revocable<typename D::Operation>;
+    static constexpr bool revocable = Revocable<typename D::Operation>;
     using Cause = CauseOf<typename D::Operation>;
 
     explicit SingleChild(D&& description) : child_(std::move(description), *this) {
@@ -58,7 +59,7 @@ public:
     }
 
     [[nodiscard]] bool launch_at_home(Root& root)
-        requires requires(typename D::Operation& operation) { operation.launch_at_home(root); }
+        requires FindsHome<typename D::Operation>
     {
         return child_.operation().launch_at_home(root);
     }

@@ -24,14 +24,12 @@ private:
 };
 
 /// Marks this thread as driving a loop, which nothing that the loop runs may do again.
-class [[nodiscard]] Driving {
+class [[nodiscard]] Driving : Pinned {
 public:
     Driving() {
         if (active()) throw std::logic_error("lend: run() inside a running task; use co_await");
         active() = true;
     }
-    Driving(const Driving&) = delete;
-    Driving& operator=(const Driving&) = delete;
     ~Driving() { active() = false; }
 
     static bool& active() noexcept { return thread_state().is_driving; }

@@ -25,13 +25,11 @@ namespace detail {
 
 /// What `co_await` makes of any operation inside a task.
 template <class Operation>
-class Awaiter {
+class Awaiter : Pinned {
 public:
     template <class D>
     Awaiter(Chain& chain, D&& description)
         : chain_(chain), operation_(std::forward<D>(description)) {}
-    Awaiter(const Awaiter&) = delete;
-    Awaiter& operator=(const Awaiter&) = delete;
 
     // Starting before the task has suspended is safe: a wake only posts to this very thread.
     [[nodiscard]] LEND_DETAIL_INLINE_IN_COROUTINE bool await_ready() noexcept {
@@ -129,13 +127,11 @@ public:
 };
 
 template <class T>
-class TaskOperation {
+class TaskOperation : Pinned {
 public:
     explicit TaskOperation(Task<T>&& task) : frame_{std::exchange(task.coroutine_, {}), nullptr} {
         if (!frame_.coroutine) throw std::logic_error("lend: the task was moved or awaited before");
     }
-    TaskOperation(const TaskOperation&) = delete;
-    TaskOperation& operator=(const TaskOperation&) = delete;
 
     ~TaskOperation() {
         if (frame_.coroutine) frame_.coroutine.destroy();

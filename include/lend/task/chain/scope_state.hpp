@@ -13,8 +13,6 @@
 #include <type_traits>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 template <class F, class... Args>
@@ -178,5 +176,3 @@ template <class F>
 class ScopeOperation;
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -22,12 +22,8 @@ private:
 
 /// Child chains, and their parent's wait for them. It ends only when all of them have, so their
 /// frames never outlive the parent's. Cancelling the parent cancels them.
-class TaskGroup : public Wait {
+class TaskGroup : public Wait, Pinned {
 public:
-    TaskGroup() = default;
-    TaskGroup(const TaskGroup&) = delete;
-    TaskGroup& operator=(const TaskGroup&) = delete;
-
     void add_child(ChildLink& child) noexcept { children_.push_back(child); }
 
     /// The last child to call this wakes the parent.

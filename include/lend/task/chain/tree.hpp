@@ -60,12 +60,10 @@ private:
 };
 
 /// Notes that a task of `tree`, or a job that one awaits, is on this thread's stack.
-class [[nodiscard]] RunningTree {
+class [[nodiscard]] RunningTree : Pinned {
 public:
     explicit RunningTree(const Tree* tree) noexcept
         : tree_(tree), outer_(std::exchange(thread_state().tree, this)) {}
-    RunningTree(const RunningTree&) = delete;
-    RunningTree& operator=(const RunningTree&) = delete;
     ~RunningTree() { thread_state().tree = outer_; }
 
     [[nodiscard]] static bool includes(const Tree& tree) noexcept {

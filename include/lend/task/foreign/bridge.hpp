@@ -16,18 +16,13 @@
 
 namespace lend::detail {
 
-/// An operation that can join its queue on any thread, before it has a chain.
-template <class Operation>
-concept Queued = requires(Operation& operation) { operation.waiter(); };
-
 /// Runs one description for such code, which may be destroyed at any moment and on any thread.
 /// It lives on the heap, so that whatever is in flight by then still has somewhere to land.
 template <Description D>
 class Bridge : public Branch<D, Root> {
     using Base = Branch<D, Root>;
     static constexpr bool queued = Queued<typename D::Operation>;
-    static constexpr bool finds_home =
-        requires(typename D::Operation& operation, Root& root) { operation.launch_at_home(root); };
+    static constexpr bool finds_home = FindsHome<typename D::Operation>;
 
 public:
     explicit Bridge(D&& description) : Base(std::move(description)) {}

@@ -4,13 +4,10 @@
 #include <exception>
 #include <lend/base/result.hpp>
 #include <lend/task/chain/branch.hpp>
-#include <optional>
 #include <type_traits>
 #include <utility>
 
 // Lets a lend task await what another library made.
-
-LEND_DETAIL_BEGIN_FRAMES
 
 namespace lend::detail {
 
@@ -68,7 +65,7 @@ struct Relay {
 
 /// Nothing can cancel a foreign awaitable, so the chain waits it out.
 template <Foreign A>
-class ForeignOperation final : Wait {
+class ForeignOperation final : Wait, Pinned {
     using Awaiter = decltype(awaiter_of(std::declval<A>()));
 
 public:
@@ -76,8 +73,6 @@ public:
 
     explicit ForeignOperation(A&& awaitable)
         : awaiter_(awaiter_of(std::forward<A>(awaitable))), relay_(relay(*this).coroutine) {}
-    ForeignOperation(const ForeignOperation&) = delete;
-    ForeignOperation& operator=(const ForeignOperation&) = delete;
     ~ForeignOperation() { relay_.destroy(); }
 
     Step start(Chain& chain) noexcept {
@@ -118,5 +113,3 @@ private:
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -2,9 +2,10 @@
 
 #include <concepts>
 #include <coroutine>
+#include <lend/base/support/function.hpp>
 #include <lend/base/support/on_exit.hpp>
 #include <lend/task/foreign/bridge.hpp>
-#include <lend/task/foreign/runtime_loop.hpp>
+#include <lend/task/loop/loop.hpp>
 #include <lend/task/loop/pick.hpp>
 #include <memory>
 #include <optional>
@@ -12,6 +13,25 @@
 #include <utility>
 
 namespace lend::detail {
+
+/// Runs one wait inside the runtime behind a `resume_on`.
+class RuntimeLoop {
+public:
+    using Post = Function<void(std::coroutine_handle<>)>;
+
+    /// Takes the first turn on this thread, and calls `first` in it.
+    virtual void begin(Function<void(Loop&)> first) = 0;
+    /// In a turn, which is then the last. `coroutine` is resumed after it.
+    virtual void end_with(std::coroutine_handle<> coroutine) noexcept = 0;
+    /// Nothing is posted once this has returned. What is left runs on the background thread.
+    virtual void leave_runtime() noexcept = 0;
+
+protected:
+    ~RuntimeLoop() = default;
+};
+
+/// Null once the program is exiting.
+[[nodiscard]] std::shared_ptr<RuntimeLoop> make_runtime_loop(RuntimeLoop::Post post);
 
 struct ResumeHere {
     void operator()(std::coroutine_handle<> coroutine) const { coroutine.resume(); }
@@ -37,7 +57,7 @@ public:
 
     /// What is ready at once needs no bridge, and so no allocation.
     [[nodiscard]] bool await_ready() noexcept {
-        if constexpr (has_shortcut) ready_ = description_.try_now();
+        if constexpr (HasShortcut<D>) ready_ = description_.try_now();
         return ready_.has_value();
     }
 
@@ -61,7 +81,7 @@ public:
     }
 
     typename D::Value await_resume() {
-        if constexpr (has_shortcut) {
+        if constexpr (HasShortcut<D>) {
             if (ready_) return std::move(*ready_);
         }
         const std::shared_ptr<Resumer> bridge = std::move(bridge_);
@@ -94,11 +114,9 @@ private:
         std::shared_ptr<RuntimeLoop> runtime;  // null unless the wait runs there
     };
 
-    static constexpr bool has_shortcut = requires(D& description) { description.try_now(); };
-
     D description_;
     [[no_unique_address]] Post post_;
-    std::optional<std::conditional_t<has_shortcut, typename D::Value, Nothing>> ready_;
+    std::optional<std::conditional_t<HasShortcut<D>, typename D::Value, Nothing>> ready_;
     std::shared_ptr<Resumer> bridge_;
 };
 

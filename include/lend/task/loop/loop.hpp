@@ -10,7 +10,7 @@
 #include <lend/base/containers/recycler.hpp>
 #include <lend/base/platform/clock.hpp>
 #include <lend/base/platform/lock.hpp>
-#include <lend/base/program/process_wide.hpp>
+#include <lend/base/program/exit.hpp>
 #include <lend/task/loop/driver.hpp>
 #include <lend/task/loop/timers.hpp>
 #include <thread>
@@ -78,11 +78,8 @@ private:
 
 /// What every executor is made of: a ready queue, an inbox for other threads, timers and residents.
 /// Members are for the loop's own thread unless they say otherwise.
-class Loop {
+class Loop : Pinned {
 public:
-    Loop(const Loop&) = delete;
-    Loop& operator=(const Loop&) = delete;
-
     /// Any thread. The caller must know that the loop is alive: a resident or a waiting task does.
     [[gnu::always_inline]] void post(Work& work) noexcept {
         if (current_loop() == this) {
@@ -110,12 +107,15 @@ public:
     /// Reads the clock, and starts the limits that were waiting for a reading.
     TimePoint tick() noexcept {
         recent_ = clock();
+        if (!is_simulated) recent_steady_ = recent_;
         timers_.stamp(recent_);
         return recent_;
     }
 
     /// The last reading of the clock.
     [[nodiscard]] TimePoint recent() const noexcept { return recent_; }
+    /// The same, or zero if that clock is virtual.
+    [[nodiscard]] TimePoint recent_steady() const noexcept { return recent_steady_; }
     [[nodiscard]] Recycler& memory() noexcept { return memory_; }
     [[nodiscard]] TimerQueue& timers() noexcept { return timers_; }
 
@@ -202,11 +202,9 @@ protected:
     virtual ~Loop() = default;
 
     /// Makes the loop current on this thread for a while.
-    class [[nodiscard]] Entered {
+    class [[nodiscard]] Entered : Pinned {
     public:
         explicit Entered(Loop& loop) noexcept : outer_(std::exchange(current_loop(), &loop)) {}
-        Entered(const Entered&) = delete;
-        Entered& operator=(const Entered&) = delete;
         ~Entered() { current_loop() = outer_; }
 
     private:
@@ -236,7 +234,7 @@ protected:
         lock_.lock();
         const bool is_vacant = residents_.empty() && staying_.empty() && leaving_.empty();
         lock_.unlock();
-        if (!has_static_storage(this) && !(thread_state().is_exiting && is_vacant)) die(complaint);
+        if (!has_static_storage(this) && !(is_exiting_from_task() && is_vacant)) die(complaint);
         if (current_loop() == this) current_loop() = nullptr;
     }
 
@@ -378,6 +376,7 @@ private:
     WorkQueue ready_;
     WorkQueue turn_;
     TimePoint recent_{};
+    TimePoint recent_steady_{};
     OutOfTurn* out_of_turn_ = nullptr;  // the innermost
     DriverLock driver_;
     const std::uint64_t maker_ = thread_serial();

@@ -11,7 +11,7 @@ namespace lend::detail {
 ///
 /// It runs only what unwinds and what belongs to `owner`. All else keeps its order and waits, since
 /// the code around a destructor does not expect other tasks to run.
-class OutOfTurn {
+class OutOfTurn : Pinned {
 public:
     OutOfTurn(Loop& loop, const void* owner) noexcept : loop_(loop), owner_(owner) {
         const bool is_current = this_threads_loop() == &loop;
@@ -24,8 +24,6 @@ public:
         outer_ = std::exchange(loop.out_of_turn_, this);
         put_off_.append(loop.ready_);
     }
-    OutOfTurn(const OutOfTurn&) = delete;
-    OutOfTurn& operator=(const OutOfTurn&) = delete;
 
     ~OutOfTurn() {
         if (!has_loop_) return;

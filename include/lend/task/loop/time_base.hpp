@@ -55,7 +55,7 @@ private:
     [[gnu::always_inline]] static TimePoint steady_time(const Loop* loop) noexcept {
         const TimePoint time = Steady();
         // A loop's own reading is often the finer one.
-        return loop != nullptr && !loop->is_simulated ? later(time, loop->recent()) : time;
+        return loop != nullptr ? later(time, loop->recent_steady()) : time;
     }
 
     [[gnu::always_inline]] TimePoint advance(TimePoint time) noexcept {

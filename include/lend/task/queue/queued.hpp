@@ -9,7 +9,6 @@
 #include <lend/task/modifiers.hpp>
 #include <lend/task/queue/waiter.hpp>
 #include <optional>
-#include <stdexcept>
 #include <stop_token>
 #include <utility>
 
@@ -30,13 +29,6 @@ concept QueueRequest = requires(typename R::Attempt& attempt, Chain* chain, Errc
     { attempt.finish() } -> std::same_as<typename R::Value>;
     // Any thread, once done: passes on what was granted. So does the destructor.
     attempt.forfeit();
-};
-
-/// An attempt whose `enter` may leave work for `Waiter::look`, which then runs under its limits.
-template <class A>
-concept LooksFirst = requires(A& attempt) {
-    attempt.note_limit();  // before `enter`, if the wait has one of its own
-    { attempt.needs_slow_path() } noexcept -> std::same_as<bool>;
 };
 
 struct NoDeadline {};
@@ -83,7 +75,7 @@ public:
     /// Blocks a plain thread. On an executor's thread it throws `std::logic_error`.
     Value wait() {
         Operation operation(for_plain_thread());
-        if (!operation.enter(nullptr)) operation.block();
+        if (!operation.enter(nullptr)) operation.waiter().block(operation.deadline());
         return operation.finish();
     }
 
@@ -94,21 +86,20 @@ public:
                      GoesOn goes_on = {}) {
         auto limited = within(default_limit()).until(due).cancel_on(token);
         typename decltype(limited)::Operation operation(limited.for_plain_thread());
-        if (!operation.enter(nullptr)) operation.block(period, goes_on);
+        if (!operation.enter(nullptr))
+            operation.waiter().block(operation.deadline(), period, goes_on);
         return operation.finish();
     }
 
     /// What limits it if it is given no limit of its own.
     [[nodiscard]] Duration default_limit() const { return request_.default_limit(); }
 
-    /// For `ForeignAwaiter`.
     [[nodiscard]] std::optional<Value> try_now() noexcept
-        requires(Tokens == 0 && requires(Request& request) { request.try_now(); })
+        requires(Tokens == 0 && HasShortcut<Request>)
     {
         return request_.try_now();
     }
 
-    /// For `Branch`.
     [[nodiscard]] auto share() const noexcept
         requires Borrowing<Request>
     {
@@ -149,9 +140,9 @@ private:
 
 /// The stop tokens of one wait, and their callbacks while it is queued.
 template <std::size_t Count>
-class TokenWatch {
+class StopCallbacks {
 public:
-    explicit TokenWatch(std::array<StopToken, Count>&& tokens) noexcept
+    explicit StopCallbacks(std::array<StopToken, Count>&& tokens) noexcept
         : tokens_(std::move(tokens)) {}
 
     [[nodiscard]] bool stopped() const noexcept {
@@ -161,7 +152,7 @@ public:
         return false;
     }
 
-    void watch(Waiter& waiter) noexcept {
+    void subscribe(Waiter& waiter) noexcept {
         for (std::size_t i = 0; i < Count; ++i)
             callbacks_[i].emplace(tokens_[i].standard(), Stop{waiter});
     }
@@ -186,11 +177,11 @@ private:
 };
 
 template <>
-class TokenWatch<0> {
+class StopCallbacks<0> {
 public:
-    explicit TokenWatch(Nothing) noexcept {}
+    explicit StopCallbacks(Nothing) noexcept {}
     static constexpr bool stopped() noexcept { return false; }
-    static void watch(Waiter&) noexcept {}
+    static void subscribe(Waiter&) noexcept {}
     static void end() noexcept {}
     static void stop_following() noexcept {}
 };
@@ -201,7 +192,7 @@ class QueuedOperation {
     using Attempt = typename Request::Attempt;
 
 public:
-    static constexpr bool revocable = Chain::is_revocable<Attempt>;
+    static constexpr bool revocable = Revocable<Attempt>;
 
     explicit QueuedOperation(QueuedWait<Request, Limit, Tokens>&& wait)
         : attempt_(std::move(wait.request_)),
@@ -231,7 +222,7 @@ public:
             return true;
         }
         if (attempt_.enter(chain)) return true;
-        tokens_.watch(waiter());
+        tokens_.subscribe(waiter());
         if constexpr (LooksFirst<Attempt>) {
             if (attempt_.needs_slow_path()) [[unlikely]] {
                 return look_first();
@@ -241,10 +232,13 @@ public:
     }
 
     [[nodiscard]] Waiter& waiter() noexcept { return attempt_.waiter(); }
-    template <class... Watch>
-    void block(Watch... watch) noexcept {
-        waiter().block(deadline(), watch...);
+    [[nodiscard]] Deadline deadline() const noexcept {
+        if constexpr (std::is_same_v<Limit, Deadline>) return limit_;
+        Deadline deadline;
+        deadline.within(default_limit());
+        return deadline;
     }
+
     void forfeit() noexcept { attempt_.forfeit(); }
     void stop_following_tokens() noexcept { tokens_.stop_following(); }
 
@@ -261,7 +255,7 @@ public:
     }
 
     [[nodiscard]] bool launch_at_home(Root& root)
-        requires requires(Attempt& attempt) { attempt.launch_at_home(root); }
+        requires FindsHome<Attempt>
     {
         return attempt_.launch_at_home(root);
     }
@@ -272,9 +266,8 @@ public:
         return attempt_.explain_timeout();
     }
 
-    /// Whether `finish` will throw.
     [[nodiscard]] bool throws() const noexcept
-        requires requires(const Attempt& attempt) { attempt.throws(); }
+        requires ForetellsThrow<Attempt>
     {
         return attempt_.throws();
     }
@@ -283,20 +276,13 @@ private:
     [[gnu::noinline]] bool look_first() noexcept { return waiter().look_first(deadline()); }
 
     [[nodiscard]] Duration default_limit() const noexcept {
-        if constexpr (requires { attempt_.default_limit(); }) return attempt_.default_limit();
+        if constexpr (HasDefaultLimit<Attempt>) return attempt_.default_limit();
         return forever;
-    }
-
-    [[nodiscard]] Deadline deadline() const noexcept {
-        if constexpr (std::is_same_v<Limit, Deadline>) return limit_;
-        Deadline deadline;
-        deadline.within(default_limit());
-        return deadline;
     }
 
     Attempt attempt_;
     [[no_unique_address]] Limit limit_;
-    [[no_unique_address]] TokenWatch<Tokens> tokens_;
+    [[no_unique_address]] StopCallbacks<Tokens> tokens_;
 };
 
 }  // namespace lend::detail

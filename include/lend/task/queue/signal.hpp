@@ -7,8 +7,6 @@
 #include <lend/task/queue/wait_queue.hpp>
 #include <lend/task/task.hpp>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 /// A flag that tasks and threads can wait for. Any thread may use it. It must outlive its waits.
@@ -34,13 +32,6 @@ class Signal {
             const Guard guard(signal_.lock_);
             if (!signal_.raised_) signal_.waiters_.enqueue(*this);
             return signal_.raised_;
-        }
-
-        static void forfeit() noexcept {}
-
-        Result<void> finish() const noexcept {
-            if (refused()) return fail(refusal());
-            return {};
         }
 
     private:
@@ -85,5 +76,3 @@ inline Task<> until_raised(Signal& signal) {
 }
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -3,6 +3,7 @@
 #include <cassert>
 #include <lend/base/containers/list.hpp>
 #include <lend/base/platform/lock.hpp>
+#include <lend/base/result.hpp>
 #include <lend/task/queue/waiter.hpp>
 #include <utility>
 
@@ -11,11 +12,8 @@
 namespace lend::detail {
 
 /// Waiters to wake. Declared before the guard, it wakes them just after the lock is released.
-class Wakes {
+class Wakes : Pinned {
 public:
-    Wakes() = default;
-    Wakes(const Wakes&) = delete;
-    Wakes& operator=(const Wakes&) = delete;
     ~Wakes() { fire(); }
 
     /// Wakes a waiter that is not done, so that it will `look`.
@@ -79,7 +77,10 @@ public:
         if (!done()) queue_.refuse(static_cast<Self&>(*this), why, wakes);
     }
 
+    // What a `QueueRequest` asks of an attempt whose grant is nothing but its turn.
     [[nodiscard]] Waiter& waiter() noexcept { return *this; }
+    static void forfeit() noexcept {}
+    Result<void> finish() const noexcept { return refused() ? fail(refusal()) : Result<void>(); }
 
 protected:
     LoneWaiter(Lock& lock, WaitQueue<Self>& queue) noexcept

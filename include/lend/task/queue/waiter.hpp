@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cassert>
 #include <concepts>
-#include <cstdint>
 #include <lend/base/containers/list.hpp>
 #include <lend/base/errc.hpp>
 #include <lend/base/platform/lock.hpp>
@@ -26,9 +25,6 @@ class Wakes;
 
 class Waiter : public Link<Waiter>, Wait, Timer {
 public:
-    Waiter(const Waiter&) = delete;
-    Waiter& operator=(const Waiter&) = delete;
-
     /// Any thread. Ends the wait with `why`, unless it has an outcome already.
     virtual void interrupt(Errc why) noexcept = 0;
 
@@ -133,6 +129,7 @@ public:
     void block(const Deadline& deadline, Duration period, GoesOn goes_on) noexcept {
         due_ = never;
         if (deadline.limits()) start_limit(precise_now(), deadline);
+        if (is_exiting_thread()) stir();  // the wait may need that thread again
         do {
             const Duration step = std::min(period, nap());
             for (TimePoint look_at = period == forever ? never : after(precise_now(), period);;) {

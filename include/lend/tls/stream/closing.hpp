@@ -17,8 +17,6 @@
 // connection and drop what it has yet to send. A TLS 1.3 server sends session tickets unasked, so a
 // client that only writes must read those before it closes.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 enum class Tickets : unsigned char { to_come, arriving, over };
@@ -80,5 +78,3 @@ inline void close_gently(Socket socket, Closing closing) {
 }
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

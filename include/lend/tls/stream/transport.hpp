@@ -21,8 +21,6 @@
 #include <string_view>
 #include <utility>
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 /// TLS over a socket. OpenSSL reads and writes only memory, and lend's own I/O moves those bytes.
@@ -277,5 +275,3 @@ private:
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -10,9 +10,9 @@
 #include <lend/base/support/validate.hpp>
 #include <lend/task/on.hpp>
 #include <lend/task/scope.hpp>
-#include <lend/workers/elastic/member.hpp>
+#include <lend/workers/member.hpp>
 #include <lend/workers/needs.hpp>
-#include <lend/workers/scaling.hpp>
+#include <lend/workers/options.hpp>
 #include <list>
 #include <memory>
 #include <optional>
@@ -21,21 +21,7 @@
 #include <utility>
 #include <vector>
 
-namespace lend {
-
-struct ElasticPoolOptions {
-    std::ptrdiff_t min = 1;  // the floor: these first members always run
-    std::ptrdiff_t max = 1;  // at most 65,536
-    /// `Decision(const Load&)`. It must not wait.
-    detail::ScalingPolicy policy = DeferredShrink();
-    Duration stop_timeout = std::chrono::seconds(2);  // then a member is cancelled, and at fault
-    bool cancel = false;                              // stop members by cancelling them; no fault
-    Executor* executor = nullptr;                     // for the members; else the supervisor's
-    /// Each a `Dependency` or its `up()`, a `PerMember`, a `SharedValue` or another `ElasticPool`.
-    std::vector<detail::Need> needs{};
-};
-
-namespace detail {
+namespace lend::detail {
 
 /// Throws `std::invalid_argument` naming the first field that makes no sense.
 [[nodiscard]] inline ElasticPoolOptions validated(ElasticPoolOptions options) {
@@ -329,5 +315,4 @@ private:
         needs_;  // last, so that none calls a supervisor that is ending
 };
 
-}  // namespace detail
-}  // namespace lend
+}  // namespace lend::detail

@@ -12,8 +12,6 @@
 
 // Starts a pooled worker, and greets it.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 /// A `Task<bool>(Process&)` or a `Task<Result<void>>(Process&)`, or none.
@@ -69,7 +67,7 @@ private:
         const auto start = [&] { process_ = spawn(command); };
         try {
             // Even a cancelled open waits for this, so that no child starts after its slot is free.
-            co_await call_on(process_wide<SpawnThreads>(), start);
+            co_await process_wide<SpawnThreads>().run(start);
         } catch (const std::system_error& no_thread) {
             process_ = fail(no_thread.code());
         }
@@ -97,5 +95,3 @@ template <class Hooks, class Open>
 }
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

@@ -2,37 +2,20 @@
 
 #include <cstddef>
 #include <exception>
-#include <lend/base/support/error_handler.hpp>
 #include <lend/base/support/on_exit.hpp>
 #include <lend/base/support/validate.hpp>
-#include <lend/scheduler/group.hpp>
 #include <lend/task/foreign/bridge.hpp>
 #include <lend/task/loop/pick.hpp>
 #include <lend/task/queue/signal.hpp>
 #include <lend/task/task.hpp>
+#include <lend/workers/options.hpp>
 #include <lend/workers/tasks/fallback_driver.hpp>
 #include <lend/workers/tasks/teardown.hpp>
 #include <list>
 #include <memory>
 #include <utility>
 
-namespace lend {
-
-enum class Growth : unsigned char {
-    when_full,  // another worker starts only when the queue is full
-    eager,      // workers start before anything is queued
-};
-
-struct TaskPoolOptions {
-    std::ptrdiff_t capacity = 8;  // the most workers
-    std::ptrdiff_t queue_size = 0;
-    Growth growth = Growth::when_full;
-    SchedulerGroup* group = nullptr;  // spreads the workers over it; it must outlive the pool
-    /// Gets what a job throws. By default, one line goes to stderr.
-    detail::ErrorHandler on_error{};
-};
-
-namespace detail {
+namespace lend::detail {
 
 class TaskJob : public Link<>, public RecycledObject {
 public:
@@ -51,7 +34,7 @@ protected:
 };
 
 /// A task pool's workers and queue. The workers share it, so it lasts until they are unwound.
-class Dispatcher final : public std::enable_shared_from_this<Dispatcher>, FallbackClient {
+class Dispatcher final : public std::enable_shared_from_this<Dispatcher> {
 public:
     explicit Dispatcher(TaskPoolOptions options) : options_(std::move(options)) {
         const Validator field("TaskPoolOptions");
@@ -128,6 +111,8 @@ public:
     bool closed = false;
 
 private:
+    friend FallbackDriver<Dispatcher>;
+
     /// A worker's chain. It ends by itself only when its executor does.
     struct WorkerTask final : Bridge<Task<>> {
         WorkerTask(Task<> task, Tree& its_tree, std::weak_ptr<Dispatcher> its_owner, bool first)
@@ -189,9 +174,7 @@ private:
         fallback_.start_if_needed(*this);
     }
 
-    [[nodiscard]] Lock& fallback_lock() const noexcept override { return lock; }
-    [[nodiscard]] std::shared_ptr<void> share() override { return shared_from_this(); }
-    [[nodiscard]] Loop* unattended_loop() const noexcept override {
+    [[nodiscard]] Loop* unattended_loop() const noexcept {
         return is_unattended_ && !has_dropped_jobs_ ? loop_ : nullptr;
     }
 
@@ -289,9 +272,8 @@ private:
     bool awaits_caller_ = false;     // so the first caller has yet to decide where workers run
     bool is_unattended_ = false;     // the jobs must go on even if nobody runs their scheduler
     bool has_dropped_jobs_ = false;  // the pool or its executor has ended, so `loop_` may be gone
-    FallbackDriver fallback_;
+    FallbackDriver<Dispatcher> fallback_;
     Signal drained_;
 };
 
-}  // namespace detail
-}  // namespace lend
+}  // namespace lend::detail

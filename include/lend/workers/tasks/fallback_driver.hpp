@@ -2,7 +2,7 @@
 
 #include <chrono>
 #include <lend/base/platform/lock.hpp>
-#include <lend/scheduler/threads/thread.hpp>
+#include <lend/scheduler/threads/job_queue.hpp>
 #include <lend/task/chain/main.hpp>
 #include <lend/task/loop/out_of_turn.hpp>
 #include <memory>
@@ -11,28 +11,16 @@
 
 namespace lend::detail {
 
-/// One whose tasks must go on, even on a scheduler whose `run` has returned.
-class FallbackClient {
-public:
-    /// It guards the `FallbackDriver` too.
-    [[nodiscard]] virtual Lock& fallback_lock() const noexcept = 0;
-    /// It points to the owner of the client's trees.
-    [[nodiscard]] virtual std::shared_ptr<void> share() = 0;
-    /// Under the lock, which keeps that loop alive. Null if nothing needs to go on.
-    [[nodiscard]] virtual Loop* unattended_loop() const noexcept = 0;
-
-protected:
-    ~FallbackClient() = default;
-};
-
 /// A thread that runs a client's tasks, and no others, on a scheduler which has rested for 100 ms,
-/// until they are done or the scheduler's owner calls `run` again.
+/// until they are done or the scheduler's owner calls `run` again. The client's `lock` guards
+/// this too, and keeps alive its `unattended_loop`, which is null if nothing needs to go on.
+template <class Client>
 class FallbackDriver {
 public:
     /// Under the client's lock. If no thread can start, the next call tries again.
-    void start_if_needed(FallbackClient& client) noexcept try {
+    void start_if_needed(Client& client) noexcept try {
         if (is_active_ || resting_loop(client) == nullptr) return;
-        start_thread("lend-fallback", [this, &client, share = client.share()] {
+        start_thread("lend-fallback", [this, &client, share = client.shared_from_this()] {
             serve(client, share.get());
         }).detach();
         is_active_ = true;
@@ -42,23 +30,23 @@ public:
 private:
     static constexpr std::chrono::milliseconds rest{100};
 
-    [[nodiscard]] static Loop* resting_loop(const FallbackClient& client) noexcept {
+    [[nodiscard]] static Loop* resting_loop(const Client& client) noexcept {
         Loop* const loop = client.unattended_loop();
         return loop != nullptr && !loop->is_hosted && loop->unattended_since() != never ? loop
                                                                                         : nullptr;
     }
 
-    [[nodiscard]] static bool is_needed(const FallbackClient& client) noexcept {
-        const Guard guard(client.fallback_lock());
+    [[nodiscard]] static bool is_needed(const Client& client) noexcept {
+        const Guard guard(client.lock);
         return client.unattended_loop() != nullptr;
     }
 
-    void serve(const FallbackClient& client, const void* owner) noexcept {
+    void serve(const Client& client, const void* owner) noexcept {
         const Driving driving;
         for (;; std::this_thread::sleep_for(rest / 10)) {
             std::optional<OutOfTurn> turn;
             {
-                const Guard guard(client.fallback_lock());
+                const Guard guard(client.lock);
                 Loop* const loop = resting_loop(client);
                 is_active_ = loop != nullptr;
                 if (!is_active_) return;

@@ -13,8 +13,6 @@
 
 // A `TaskPool`'s job, and the wait of a caller who submits one.
 
-LEND_DETAIL_BEGIN_FRAMES
-
 namespace lend::detail {
 
 template <class R, class... Parameters>
@@ -96,12 +94,9 @@ struct ExecRequest {
             return true;
         }
 
-        static void forfeit() noexcept {}
-
         Value finish() const {
             if (error_) std::rethrow_exception(error_);
-            if (refused()) return fail(refusal());
-            return {};
+            return LoneWaiter::finish();
         }
 
     private:
@@ -116,5 +111,3 @@ struct ExecRequest {
 };
 
 }  // namespace lend::detail
-
-LEND_DETAIL_END_FRAMES

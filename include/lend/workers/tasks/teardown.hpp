@@ -33,7 +33,7 @@ public:
             // Borrowed for one round at a time, so that their owners can have them back.
             std::optional<OutOfTurn> own;
             std::optional<OutOfTurn> visited;
-            bool may_be_stuck = late && thread_state().is_exiting;
+            bool may_be_stuck = late && is_exiting_from_task();
             bool is_here = false;
             task.with_loop([&](Loop& loop) {
                 is_here = &loop == this_threads_loop();

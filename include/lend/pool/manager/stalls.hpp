@@ -10,9 +10,9 @@ namespace lend::detail {
 /// Finds a pool that has been full for long, with callers queued and no lease ending, as when each
 /// holder waits for a second lease. In such a pool each lease that ends begins another, so the
 /// newest lease tells when the last one ended. The pool's lock guards it.
-class StallWatch {
+class StallFinder {
 public:
-    StallWatch(Inventory& inventory, Capacity& capacity) noexcept
+    StallFinder(Inventory& inventory, Capacity& capacity) noexcept
         : inventory_(inventory), capacity_(capacity) {}
 
     /// Gives the oldest lease, once for each stall.
@@ -21,20 +21,17 @@ public:
             !group.leases.empty() &&
             (group.leases.size() >= capacity_.group_maximum() || group.allowance() <= 0);
         if (!group.queue.has_waiters() || (!lacks_own_room && state_.lent() < state_.maximum)) {
-            group.stall.reset();
+            group.stall.end();
             return std::nullopt;
         }
         const TimePoint now = state_.clock.now();
-        Stall& stall = group.stall;
-        const TimePoint newest = lacks_own_room ? group.leases.back().lent_at : newest_lease(now);
-        if (newest == stall.reported) return std::nullopt;
-        if (stall.due == TimePoint()) stall.due = after(now, stall.patience);
-        if (now >= stall.due) stall.due = after(newest, stall.patience);
-        if (now < stall.due) {
-            state_.watch_for_stall(group);
+        const TimePoint newest =
+            lacks_own_room ? group.leases.back().lease.began : newest_lease(now);
+        if (group.stall.was_reported(newest)) return std::nullopt;
+        if (!group.stall.has_lasted(newest, now)) {
+            state_.remind_of_stall(group);
             return std::nullopt;
         }
-        stall = {.patience = 2 * stall.patience, .reported = newest};
         if (state_.options.leak_after != forever) return std::nullopt;  // which reports the leases
         if (lacks_own_room) return CallerInfo::of(group.leases.front(), now);
         // All the keys that wait for the total are stalled by the same leases.
@@ -48,7 +45,7 @@ private:
         if (now < next_search_) return newest_;
         next_search_ = after(now, std::chrono::seconds(1));
         for (const Group& group : inventory_.groups) {
-            if (!group.leases.empty()) newest_ = later(newest_, group.leases.back().lent_at);
+            if (!group.leases.empty()) newest_ = later(newest_, group.leases.back().lease.began);
         }
         return newest_;
     }
