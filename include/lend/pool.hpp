@@ -2,11 +2,12 @@
 
 #include <lend/base/macros_off.hpp>
 
+#include <lend/scheduler.hpp>  // first, which shortens the include chains in compile messages
+
 #include <lend/balancer/balancer.hpp>
 #include <lend/pool/blocking.hpp>
 #include <lend/pool/keyed_pool.hpp>
 #include <lend/pool/pool.hpp>
-#include <lend/scheduler.hpp>
 
 #if !LEND_COMPILED
 #include <lend/pool/keyed/definitions.hpp>

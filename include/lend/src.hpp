@@ -9,8 +9,9 @@
 #error "lend: include <lend/src.hpp> before lend's other headers, or define LEND_COMPILED=1"
 #endif
 
-#include <lend/base/config.hpp>
 #include <lend/base/macros_off.hpp>
+
+#include <lend/base/config.hpp>
 
 #undef LEND_DETAIL_DEFINE
 #define LEND_DETAIL_DEFINE

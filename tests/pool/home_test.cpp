@@ -127,6 +127,24 @@ TEST_CASE("a global pool runs its closes at exit") {
     CHECK(exit.code == 0);
 }
 
+TEST_CASE("a short wait during exit times out though the pool's home has long stood still") {
+    const auto exit = in_child([] {
+        const auto open = [] { return value_now(0); };
+        static Scheduler home;
+        static const auto pool = Pool<int>::of({.home = &home}, open);
+        static const auto use = [] { return outcome(pool.acquire().within(300ms).wait()); };
+        std::atexit([] { ::_exit(use() == Errc::timed_out ? 0 : 1); });
+        Pool<int>::of(1, open).acquire().wait().value().give_back();  // on the background thread
+        home.run(sleep(1ms));
+        static_cast<void>(use());
+        std::this_thread::sleep_for(1s);
+        std::exit(2);
+        return false;
+    });
+    CAPTURE(exit.errors);
+    CHECK(exit.code == 0);
+}
+
 /// A global pool whose hooks all need a home, and a lease of it.
 struct Exiting {
     static inline std::atomic<int> opens = 0;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <thread>
+#include <vector>
 
 #include "support/either_pool.hpp"
 #include "support/latch.hpp"
@@ -192,6 +193,20 @@ TEST_CASE("invalidate does not wait for opens that cannot be stopped") {
         co_await sleep(2h);
         CHECK((pool.idle_count() == 0 && pool.stats().dropped == 1));
     });
+}
+
+TEST_CASE("a blocking close is called though its limit passes before a thread takes it") {
+    std::atomic<int> closed = 0;
+    const auto close = [&](int) { std::this_thread::sleep_for(2ms), ++closed; };
+    const auto pool = Pool<int>::of({.maximum = 200, .hook_timeout = 1us},
+                                    {.open = [] { return 1; }, .close = blocking(close)});
+    run([&]() -> Task<> {
+        std::vector<Lease<int>> leases;
+        while (leases.size() < 200) leases.push_back((co_await pool.acquire()).value());
+        for (Lease<int>& lease : leases) lease.give_back();
+        (co_await pool.drain()).value();
+    }());
+    CHECK(eventually([&] { return closed == 200; }));
 }
 
 }  // namespace lend::test::hook_thread_rules

@@ -32,6 +32,7 @@ enum class DropReason : unsigned char {
 
 namespace detail {
 
+/// In the same order. The counts of drops take their number from it.
 inline constexpr std::array drop_reason_names{
     "none",         "discarded",    "unsettled", "detached",     "not_reusable", "check_failed",
     "reset_failed", "idle_timeout", "max_idle",  "max_lifetime", "max_uses",     "invalidated",

@@ -1,10 +1,10 @@
-#include <lend/task/loop/loop.hpp>
-
-// Before the pool's headers, so that the background home is a thread that takes turns too.
-template <>
-lend::detail::Loop* lend::detail::background_loop<void>();
+// It defines the background home itself, as a thread that takes turns too.
+#define LEND_COMPILED 1
 
 #include <lend/pool.hpp>
+#include <lend/pool/keyed/definitions.hpp>
+#include <lend/pool/manager/definitions.hpp>
+#include <lend/scheduler/backend/turns.hpp>
 #include <lend/sync.hpp>
 
 #include <sanitizer/common_interface_defs.h>
@@ -314,8 +314,9 @@ void stay_on_this_core() {
 }  // namespace
 }  // namespace lend::test
 
-template <>
-lend::detail::Loop* lend::detail::background_loop<void>() {
+lend::detail::Loop* lend::detail::background_loop_even_at_exit() { return background_loop(); }
+
+lend::detail::Loop* lend::detail::background_loop() {
     using namespace lend::test;
     if (!background) {
         background.emplace();

@@ -30,7 +30,7 @@ public:
     [[nodiscard]] static bool holds(const Sequenced& item) noexcept { return item.count_ != 0; }
 
     /// Gives the position that `item` took.
-    std::ptrdiff_t add(Sequenced& item) noexcept {
+    [[gnu::noinline]] std::ptrdiff_t add(Sequenced& item) noexcept {
         const auto [lower, higher] = split(root_, item.sequence);
         const std::ptrdiff_t position = count(lower);
         item.lower_ = item.higher_ = nullptr;
@@ -89,8 +89,8 @@ private:
     }
 
     /// The items before `sequence`, and the rest.
-    static std::pair<Sequenced*, Sequenced*> split(Sequenced* tree,
-                                                   std::uint64_t sequence) noexcept {
+    [[gnu::noinline]] static std::pair<Sequenced*, Sequenced*> split(
+        Sequenced* tree, std::uint64_t sequence) noexcept {
         if (tree == nullptr) return {};
         const bool is_before = tree->sequence < sequence;
         auto [low, high] = split(is_before ? tree->higher_ : tree->lower_, sequence);

@@ -104,7 +104,7 @@ public:
     void interrupt(Errc why) noexcept final { slow_.interrupt(*this, why); }
     [[nodiscard]] bool look() noexcept final { return slow_.advance(*this); }
     [[nodiscard]] Duration nap() const noexcept final { return std::chrono::seconds(1); }
-    void stir() noexcept final { slow_.look_in_on(*this); }
+    void stir(bool has_slept) noexcept final { slow_.look_in_on(*this, has_slept); }
 
     /// For a caller that was refused. Throws what its open threw.
     template <class Failure>

@@ -50,8 +50,8 @@ public:
     /// Starts `root` at home, for a caller that has no executor. False if the home will not do.
     /// Throws if there can be no home.
     [[nodiscard]] virtual bool launch_at_home(Root& root, HomeVisit visit) = 0;
-    /// For a thread that has been blocked for another second.
-    virtual void look_in_on(Caller& caller) noexcept = 0;
+    /// For a thread that has been blocked for another second, or is about to be during exit.
+    virtual void look_in_on(Caller& caller, bool has_slept) noexcept = 0;
 
 protected:
     ~SlowPath() = default;

@@ -30,7 +30,7 @@ public:
         if (why == Errc::overloaded || why == Errc::unavailable) ++rejected_;
     }
 
-    void dropped(DropReason reason) noexcept { ++drops_[static_cast<std::size_t>(reason)]; }
+    void dropped(DropReason reason) noexcept { ++drops_.at(static_cast<std::size_t>(reason)); }
 
     [[nodiscard]] std::chrono::duration<double> mean_use() const noexcept {
         const Histogram uses = uses_.histogram(acquired_);

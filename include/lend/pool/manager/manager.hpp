@@ -127,11 +127,11 @@ private:
         return will_do && home->launch(root);
     }
 
-    [[gnu::cold]] void look_in_on(Caller& caller) noexcept override {
+    [[gnu::cold]] void look_in_on(Caller& caller, bool has_slept) noexcept override {
         update([&] {
             if (caller.done() || caller.where != Caller::Where::queued) return;
             if (caller.group != nullptr) inventory.needs_plan(*caller.group);
-            blocked_waits().look_at_thread(caller);
+            if (has_slept) blocked_waits().look_at_thread(caller);
         });
     }
 

@@ -181,12 +181,13 @@ public:
         drop_all_idle(group);
         // What is under way may hang on the old server. So it covers nobody, and is cancelled.
         for (const Purpose purpose : {Purpose::supply, Purpose::spare, Purpose::stalled}) {
-            for (const Slot& slot : group.checks[purpose]) cancel_job(slot);
             while (!group.opens[purpose].empty()) {
                 cancel_job(group.opens[purpose].front());
                 inventory_.set_purpose(group.opens[purpose].front(), Purpose::abandoned);
             }
         }
+        for (const Purpose purpose : {Purpose::spare, Purpose::stalled, Purpose::supply})
+            for (const Slot& slot : group.checks[purpose]) cancel_job(slot);
         give_up_on_checks(group);
         for (const Caller& caller : group.callers_in_hook()) {
             if (caller.hook_slot->stage() == Stage::opening)

@@ -21,8 +21,8 @@ public:
     /// A forked child has none of the threads.
     void after_fork() noexcept { std::construct_at(this, +thread_name_, +limit_); }
 
-    /// Awaiting it gives `f()`, which must outlive that. Nothing can interrupt the call, so a task
-    /// that is cancelled once it has begun waits it out.
+    /// Awaiting it gives `f()`, which must outlive that. A task that is cancelled waits the call
+    /// out even if it has not begun, since it may be what closes a resource.
     template <std::invocable F>
     ThreadRun<HelperThreads*, BoundJob<const F&>> run(const F& f) {
         return {this, {f, {}}};

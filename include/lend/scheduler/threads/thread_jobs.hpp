@@ -114,7 +114,7 @@ public:
         void retire() noexcept override { chain_->wake(); }
 
         void cancel(Cancellation&) noexcept override {
-            if (!threads_->revoke(*this)) return static_cast<void>(stop_.request_stop());
+            if (!can_close || !threads_->revoke(*this)) return void(stop_.request_stop());
             revoked_ = true;
             chain_->wake();
         }

@@ -261,7 +261,7 @@ protected:
     /// `Likely` is the type of the work that `is_chain`.
     template <std::derived_from<Work> Likely = Work>
     [[gnu::always_inline]] int run_ready() noexcept {
-        assert(this_threads_loop() == this && driver_.is_held_here());
+        assert(this_threads_loop() == this);
         int count = 0;
         for (fill_turn(); Work* const work = turn_.pop(); ++count)
             work->is_chain ? static_cast<Likely*>(work)->run() : work->run();

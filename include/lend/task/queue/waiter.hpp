@@ -129,14 +129,14 @@ public:
     void block(const Deadline& deadline, Duration period, GoesOn goes_on) noexcept {
         due_ = never;
         if (deadline.limits()) start_limit(precise_now(), deadline);
-        if (is_exiting_thread()) stir();  // the wait may need that thread again
+        if (is_exiting_thread()) stir(false);  // the wait may need that thread again
         do {
             const Duration step = std::min(period, nap());
             for (TimePoint look_at = period == forever ? never : after(precise_now(), period);;) {
                 const TimePoint stir_at = step == forever ? never : after(precise_now(), step);
                 const TimePoint wake_at = std::min({due_, look_at, stir_at});
                 if (parker_.sleep_until(wake_at)) break;
-                if (wake_at != due_) stir();
+                if (wake_at != due_) stir(true);
                 if (wake_at == look_at && wake_at != due_ && goes_on())
                     look_at = after(precise_now(), period);
                 if (wake_at != due_ && wake_at != look_at) continue;
@@ -191,7 +191,7 @@ protected:
 
     /// How long a blocked thread sleeps before it calls `stir`, which may end the wait.
     [[nodiscard]] virtual Duration nap() const noexcept { return forever; }
-    virtual void stir() noexcept {}
+    virtual void stir(bool /*has_slept*/) noexcept {}
 
     /// Whether a grant cannot be taken back, and so must reach even a cancelled caller.
     [[nodiscard]] virtual bool stands() const noexcept { return false; }
