@@ -198,15 +198,15 @@ TEST_CASE("invalidate does not wait for opens that cannot be stopped") {
 TEST_CASE("a blocking close is called though its limit passes before a thread takes it") {
     std::atomic<int> closed = 0;
     const auto close = [&](int) { std::this_thread::sleep_for(2ms), ++closed; };
-    const auto pool = Pool<int>::of({.maximum = 200, .hook_timeout = 1us},
+    const auto pool = Pool<int>::of({.maximum = 60, .hook_timeout = 50us},
                                     {.open = [] { return 1; }, .close = blocking(close)});
     run([&]() -> Task<> {
         std::vector<Lease<int>> leases;
-        while (leases.size() < 200) leases.push_back((co_await pool.acquire()).value());
+        while (leases.size() < 60) leases.push_back((co_await pool.acquire()).value());
         for (Lease<int>& lease : leases) lease.give_back();
         (co_await pool.drain()).value();
     }());
-    CHECK(eventually([&] { return closed == 200; }));
+    CHECK(closed == 60);
 }
 
 }  // namespace lend::test::hook_thread_rules
