@@ -11,8 +11,8 @@ namespace lend::detail {
 /// has a `share_` that keeps it running, and a static `request` that describes an acquire from one.
 template <class Self, class Resource, class... Key>
 class Lending {
-    /// One caller's way to a lease.
-    template <CallerOptions Options>
+    /// One caller's way to a lease. A constraint here would crash Clang 14.
+    template <class Options>
     struct Lender {
         using Lent = Resource;
 
