@@ -84,6 +84,29 @@ TEST_CASE("try_acquire and a warm wait allocate nothing") {
     });
 }
 
+TEST_CASE("callers with a tenant or a priority allocate nothing, warm or queued") {
+    const int callers = GENERATE(1, 12);
+    const std::uint64_t tenants = GENERATE(3U, 1'000'000U);
+    const auto pool = Pool<int>::of({.maximum = 3, .reserved = 1}, [] { return 0; });
+    std::uint64_t served = 0;
+    long before = 0;
+    long during = -1;
+    const auto caller = [&]() -> Task<> {
+        while (served < 30'000) {
+            auto lease = co_await pool.acquire(
+                {.priority = static_cast<int>(served % 3) - 1, .tenant = 1 + served % tenants});
+            if (++served == 20'000) before = allocations;
+            if (served == 30'000) during = allocations - before;
+            co_await yield();
+            lease.value().give_back();
+        }
+    };
+    std::vector<Task<>> tasks;
+    while (std::ssize(tasks) < callers) tasks.push_back(caller());
+    run(all(std::move(tasks)));
+    CHECK(during == 0);
+}
+
 TEST_CASE("queueing allocates nothing") {
     const bool limited = GENERATE(false, true);
     on_each_kind_of_pool(1, [&](auto pool) {

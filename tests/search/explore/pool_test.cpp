@@ -200,6 +200,74 @@ TEST_CASE("a Pool under random priorities and tenants serves them in turn") {
     CHECK(explore(some, take_turns) > 0);
 }
 
+/// Callers of any key, tenant and priority ask again and again. One whom no priority outranks is
+/// served within a few turns of all the others.
+inline Task<> ask_without_end() {
+    struct Regular {
+        int key;
+        AcquireOptions asked;
+        Duration use;
+        Duration pause;
+        Duration limit;
+        bool discards;
+    };
+    const int keys = one_in(3) ? 1 : 2 + choose(3);
+    const std::ptrdiff_t total = 1 + choose(4);
+    PoolOptions options{.maximum = keys == 1 ? total : 1 + choose(4),
+                        .min_lifetime = one_in(4) ? some_time() : 0s};
+    if (one_in(4)) options.reserved = choose(options.maximum);
+    const bool is_plain = one_in(2);
+    const auto open = [](auto...) { return value_after(1ms * choose(3), 0); };
+    const auto open_now = [](auto...) { return 0; };
+    using Keyed = KeyedPool<int, int>;
+    const auto plain = is_plain ? Pool<int>::of(options, open_now) : Pool<int>::of(options, open);
+    const auto keyed =
+        is_plain ? Keyed::of(total, options, open_now) : Keyed::of(total, options, open);
+
+    const int lowest = choose(3) - 1;
+    std::vector<Regular> regulars(4 + choose(9U));
+    for (Regular& each : regulars) {
+        each = {
+            choose(keys),
+            {.priority = lowest + (one_in(4) ? 0 : 1), .tenant = choose(4U), .fresh = one_in(8)},
+            keys == 1 ? some_time() : 1ms * (4 + choose(5)),
+            one_in(2) ? 0s : Duration(500us * choose(4)),
+            one_in(6) ? some_time() : forever,
+            one_in(6)};
+    }
+    const auto is_outranked = [&](const Regular& regular) {
+        return std::ranges::any_of(regulars, [&](const Regular& other) {
+            const int own = regular.asked.priority;
+            return other.asked.priority > own &&
+                   (other.key == regular.key || (own <= 0 && other.asked.priority > 0));
+        });
+    };
+    const auto bound = 3 * std::ssize(regulars) * (10ms + options.min_lifetime.to_chrono());
+    const auto keep_asking = [&](const Regular& regular) -> Task<> {
+        const Duration limit = std::min(regular.limit, is_outranked(regular) ? forever : bound);
+        for (;;) {
+            std::optional<Result<Lease<int>, PoolError<std::error_code>>> lease;
+            if (keys == 1) lease = co_await plain.acquire(regular.asked).within(limit);
+            if (keys > 1) lease = co_await keyed.acquire(regular.key, regular.asked).within(limit);
+            if (!*lease && limit == bound) throw std::logic_error("broken: nobody starves");
+            if (!*lease) continue;
+            co_await sleep(regular.use);
+            regular.discards ? (*lease)->discard() : (*lease)->give_back();
+            if (regular.pause > 0s) co_await sleep(regular.pause);
+        }
+    };
+    std::vector<Task<>> tasks;
+    tasks.reserve(regulars.size());
+    for (const Regular& regular : regulars) tasks.push_back(keep_asking(regular));
+    (void)co_await all(std::move(tasks)).within(2 * bound);
+}
+
+TEST_CASE("under random keys and tenants and priorities nobody starves who is not outranked") {
+    ExploreOptions some = seeds();
+    some.seeds = (some.seeds + 9) / 10;
+    CHECK(explore(some, ask_without_end) > 0);
+}
+
 /// The same callers come together once a second, and nothing fails.
 inline Task<> steady_load() {
     constexpr std::ptrdiff_t rounds = 60;

@@ -305,6 +305,17 @@ private:
         return urgent + std::clamp<std::ptrdiff_t>(allowance, 0, others);
     }
 
+    /// Whether callers with no priority may begin no open, since hooks hold all that is not
+    /// reserved.
+    [[nodiscard]] bool hooks_fill_quota(int key) const {
+        const auto is_urgent = [key](Line::Entry each) {
+            return each.key == key && each.priority > 0;
+        };
+        return server->held_by(key) >= unreserved() &&
+               server->count(Doing::opening, key) + server->count(Doing::checking, key) > 0 &&
+               std::ranges::count_if(line_.pending, is_urgent) <= server->supply(key);
+    }
+
     /// Whether the total is full, and `min_lifetime` keeps all that is idle.
     [[nodiscard]] bool has_young_idle() const {
         const auto is_spare = [this](const Server::Life* life) {
@@ -448,7 +459,8 @@ private:
             // So does a caller who wants a fresh one.
             const bool awaits_close =
                 (keyed_ || wants_fresh) && server->closes && server->count(Doing::tending) > 0;
-            expect(no_room || awaits_close || is_held_back(stats, opening) ||
+            expect(no_room || awaits_close || hooks_fill_quota(key) ||
+                       is_held_back(stats, opening) ||
                        (slots_of(stats) >= stats.maximum && stats.idle == 0),
                    "nobody waits beside a free slot");
         }

@@ -45,7 +45,7 @@ public:
     List() noexcept { head_.previous_ = head_.next_ = &head_; }
 
     [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
-    [[nodiscard]] std::ptrdiff_t size() const noexcept { return size_; }
+    [[nodiscard]] const std::ptrdiff_t& size() const noexcept { return size_; }
 
     [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
     [[nodiscard]] T& back() const noexcept { return static_cast<T&>(*head_.previous_); }

@@ -61,4 +61,25 @@ private:
     int room_ = LEND_DETAIL_RECYCLES ? 1024 : 0;
 };
 
+/// Gives a standard container its nodes from a recycler, which must outlive it.
+template <class T>
+struct Recycling {
+    using value_type = T;
+
+    Recycling(Recycler& from) noexcept : recycler(&from) {}
+    template <class Other>
+    Recycling(Recycling<Other> other) noexcept : recycler(other.recycler) {}
+
+    [[nodiscard]] T* allocate(std::size_t count) {
+        return static_cast<T*>(recycler->allocate(count * size));
+    }
+    void deallocate(T* memory, std::size_t count) noexcept {
+        recycler->deallocate(static_cast<void*>(memory), count * size);
+    }
+    friend bool operator==(Recycling, Recycling) noexcept = default;
+
+    static constexpr std::size_t size = sizeof(T);  // NOLINT(bugprone-sizeof-expression)
+    Recycler* recycler;
+};
+
 }  // namespace lend::detail

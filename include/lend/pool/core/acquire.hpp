@@ -46,11 +46,7 @@ private:
         const AcquireOptions* const asked = given;
         State& state = group_.state;
         state.lock.check_thread(current_loop());
-        // The slow path counts what a tenant holds, and what is held of the reserve.
-        const bool is_special =
-            asked != nullptr && (asked->fresh || asked->tenant != 0 ||
-                                 (asked->priority > 0 && state.options.reserved > 0));
-        if (is_special || state.is_inherited) [[unlikely]] {
+        if ((asked != nullptr && asked->fresh) || state.is_inherited) [[unlikely]] {
             return leave_to_slow_path(std::move(locked), chain, asked), false;
         }
         return take<false>(std::move(locked), {group_, state, place_, has_limit_ != 0}, chain,
@@ -63,7 +59,7 @@ private:
                                      Loop* loop, const AcquireOptions* asked) noexcept {
         State& state = request.state;
         const TimePoint now = state.read_clock<Bare>(loop);
-        Slot* const slot = state.try_lend<Bare>(request.group, request.place, now);
+        Slot* const slot = state.try_lend<Bare>(request.group, request.place, now, asked);
         if (slot == nullptr) return queue_up<Bare>(std::move(locked), chain, asked, now), false;
         // The time that `reusable` takes counts toward a limit, so a stale reading will not do.
         if (request.has_limit && state.hooks.reusable.plain && !state.is_timed)
@@ -105,7 +101,7 @@ private:
         if (!Bare && !group.queue.has_waiters()) {
             group.shedder = {};
             group.shedder.note_standing(now);
-            state.remind(group, group.shedder.due(state.options, now));
+            state.remind(group, group.shedder.due(state.options.shed_after, now));
         }
         Caller& caller = make_caller(chain, asked, Caller::Where::queued);
         caller.since = now;

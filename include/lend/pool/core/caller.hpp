@@ -90,8 +90,6 @@ public:
     [[nodiscard]] std::uint64_t ticket() const noexcept {
         return lowest_ticket + sequence % lowest_ticket;
     }
-    /// Orders the callers of different keys: the urgent first, and then by ticket.
-    [[nodiscard]] std::uint64_t seniority() const noexcept { return std::min(sequence, ticket()); }
 
     void take_ticket(std::uint64_t number) noexcept {
         const Section section = wants_fresh()    ? Section::fresh

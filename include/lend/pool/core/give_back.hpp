@@ -19,7 +19,28 @@ public:
         take_back<true>(Locked::adopt(state.lock), state, slot, DropReason::none, loop);
     }
 
+    /// What `SlowPath::route` tries first for a good resource that is given back, so that a lease
+    /// with a tenant needs no plan either. False, with the lock still held, if it does need one.
+    [[gnu::hot, gnu::noinline]] static bool keep_counted(State& state, Slot& slot) noexcept {
+        Group& group = *slot.group;
+        const TimePoint now = later(slot.idle_since, state.clock.now());
+        if (slot.generation != group.limits.counted_generation || group.queue.has_waiters() ||
+            slot.lease.has_failed || !may_keep(state, slot, now))
+            return false;
+        group.order.note_lease_ended(slot.holding, between(slot.lease.began, now), now);
+        state.make_idle(group, slot, now);
+        group.follow_holders();
+        state.lock.unlock();
+        return true;
+    }
+
 private:
+    [[gnu::always_inline]] static bool may_keep(const State& state, const Slot& slot,
+                                                TimePoint now) noexcept {
+        return state.expiry(slot, now) == DropReason::none &&
+               !state.has_enough_idle(*slot.group, slot.group->queue.has_waiters());
+    }
+
     /// The user's code comes before the lock.
     [[gnu::noinline]] static void with_options(State& state, Slot& slot, bool is_locked) noexcept {
         DropReason verdict = DropReason::none;
@@ -68,8 +89,7 @@ private:
         // path.
         Group& group = *slot.group;
         if (verdict != DropReason::none || slot.generation != group.limits.generation ||
-            (!Bare && (state.expiry(slot, now) != DropReason::none ||
-                       state.has_enough_idle(group, group.queue.has_waiters()))))
+            (!Bare && !may_keep(state, slot, now)))
             return state.slow.route(std::move(locked), slot, verdict, true);
 
         // The oldest waiter gets it, or it becomes idle.

@@ -59,6 +59,10 @@ public:
         return (*this)[Purpose::spare].size() + (*this)[Purpose::stalled].size();
     }
 
+    [[nodiscard]] std::ptrdiff_t given_up() const noexcept {
+        return (*this)[Purpose::stalled].size() + (*this)[Purpose::abandoned].size();
+    }
+
     void set_purpose(Slot& slot, Purpose purpose) noexcept {
         if (slot.purpose_ != Purpose::none) lists_[std::size_t(slot.purpose_)].remove(slot);
         if (purpose != Purpose::none) lists_[std::size_t(purpose)].push_back(slot);
@@ -91,13 +95,19 @@ struct FastPathLimits {
     /// Whether these allow nothing that `planned` would not.
     [[nodiscard]] bool are_within(const FastPathLimits& planned) const noexcept {
         return (generation == no_generation || generation == planned.generation) &&
+               (!takes_back() || counted_generation == planned.counted_generation) &&
                queue_length <= planned.queue_length && lend_from >= planned.lend_from;
     }
+
+    [[nodiscard]] bool takes_back() const noexcept { return counted_generation != no_generation; }
+    void take_nothing_back() noexcept { generation = counted_generation = no_generation; }
 
     std::uint64_t generation = no_generation;  // its slots may come back; others go to the plan
     std::ptrdiff_t queue_length = 0;           // callers may join a shorter queue, if none is idle
     std::ptrdiff_t lend_from = 1;              // with fewer idle, the rest are reserved
     std::ptrdiff_t refill_below = 0;           // with fewer idle, a spare must be opened
+    /// As `generation`, but only while nobody waits, and `Order` must hear of each lease that ends.
+    std::uint64_t counted_generation = no_generation;
 };
 
 /// Resources of which any will do, and the callers who wait for them. A `Pool` has one group.
@@ -186,6 +196,13 @@ struct Group : Link<>, Reminder {
         return eviction(o, unused(), surplus_since, idle.front().idle_since);
     }
 
+    /// A lease that `order` counts has begun or ended on the fast path.
+    void follow_holders() noexcept {
+        const bool is_heard = !order.is_first_come_first_served();
+        limits.generation = is_heard ? FastPathLimits::no_generation : limits.counted_generation;
+        limits.lend_from = 1 + reserved_idle();
+    }
+
     [[nodiscard]] std::ptrdiff_t notified() const noexcept { return notified_; }
     [[nodiscard]] const List<Caller, Waiter>& callers_in_hook() const noexcept { return in_hook_; }
 
@@ -209,6 +226,7 @@ struct Group : Link<>, Reminder {
     // `Outcomes` writes these.
     std::uint64_t generation = 0;         // `invalidate` starts a new one
     std::uint64_t invalidated_after = 0;  // the last ticket before it began
+    std::uint64_t newest_served = 0;      // of the tickets that the slow path has served
     Breaker breaker;
     SharedFault fault;  // of the last open, if it failed
     Spares spare_limits;
@@ -220,7 +238,7 @@ struct Group : Link<>, Reminder {
     Group* next_in_batch = nullptr;
 
     PromisedRoom room;
-    mutable Order order{queue, leases};
+    mutable Order order{queue, leases.size()};
 
 private:
     friend class Admission;

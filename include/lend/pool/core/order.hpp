@@ -1,21 +1,18 @@
 #pragma once
 
 #include <array>
-#include <compare>
-#include <functional>
 #include <lend/base/support/validate.hpp>
-#include <lend/pool/core/caller.hpp>
+#include <lend/pool/core/tenants.hpp>
+#include <lend/pool/core/timing.hpp>
 #include <lend/sync/core/permit_queue.hpp>
-#include <map>
 #include <new>
 #include <optional>
 
-// The order of a group's permit queue: who is served next, and who is refused first.
+// The order of a group's queue, or a balancer's: who is served next, and who is refused first.
 //
 // The highest priority goes first. Within it, the tenant that holds least; within that, the oldest
 // caller. Between tenants that hold as much, the one that has used less of the pool's time goes
-// first, so that they share it evenly on any size of pool. As in fair queueing, time that a tenant
-// did not ask for earns it nothing: one that begins to wait has used at least the mean.
+// first, so that they share it evenly on any size of pool.
 //
 // A caller with a priority, a tenant or a wish for a fresh resource is *ranked*, and stands in a
 // lane as well as in the queue. The others stand only in the queue, where the fast path can serve
@@ -23,58 +20,13 @@
 
 namespace lend::detail {
 
-/// The lower is served first.
-struct Turn {
-    std::int64_t minus_priority = 0;
-    std::ptrdiff_t held = 0;
-    std::chrono::microseconds::rep used = 0;
-    std::uint64_t ticket = 0;
-
-    friend std::strong_ordering operator<=>(const Turn&, const Turn&) = default;
-};
-
-/// The lower is refused first. Earlier refusals tell a flood that has been cut from a quiet tenant.
-struct Pressure {
-    int priority = 0;
-    std::ptrdiff_t minus_waiting = 0;
-    std::ptrdiff_t minus_refused = 0;
-
-    friend std::strong_ordering operator<=>(const Pressure&, const Pressure&) = default;
-};
-
-/// One tenant's waiters of one priority, who all want a fresh resource or all take any.
-struct Lane {
-    using ByPressure =
-        std::multimap<std::pair<Pressure, std::uint64_t>, Lane*>;  // then by oldest ticket
-
-    Tenant* tenant = nullptr;
-    List<Caller, Lane> callers;  // oldest first
-    std::ptrdiff_t refused = 0;
-    std::optional<ByPressure::iterator> entry;
-};
-
-/// A tenant that holds or awaits something.
-struct Tenant {
-    using ByTurn = std::multimap<Turn, Caller*>;  // each tenant's first caller
-
-    struct Lanes {
-        std::map<int, Lane, std::greater<>> by_priority;
-        std::optional<ByTurn::iterator> entry;
-    };
-
-    std::uint64_t id = 0;
-    std::ptrdiff_t held = 0;
-    std::chrono::microseconds used{};
-    std::array<Lanes, 2> lanes{};  // by whether they want a fresh resource
-};
-
 /// The ranked waiters of one priority.
 struct Level {
     std::ptrdiff_t waiting = 0;
     TimePoint since{};  // without a break, and not on account of a flood that has been cut away
 };
 
-/// The pool's lock guards it.
+/// The queue's lock guards it. Once it has seen its usual load, it allocates nothing.
 class Order {
 public:
     using Queue = PermitQueue<Caller, Waiter>;
@@ -87,17 +39,13 @@ public:
         std::ptrdiff_t fresh = 0;
     };
 
-    /// Whom to refuse: the ends of the lane with the lowest priority and there the most waiters.
-    struct Heaviest {
-        Pressure pressure;
-        Caller* oldest = nullptr;
-        Caller* newest = nullptr;
-    };
-
-    Order(const Queue& queue, const List<Slot>& leases) noexcept : queue_(queue), leases_(leases) {}
+    /// `leases` is its owner's count of those that are out.
+    Order(const Queue& queue, const std::ptrdiff_t& leases) noexcept
+        : queue_(queue), leases_(leases) {}
 
     [[nodiscard]] bool has_ranked_waiters() const noexcept { return ranked_ > 0; }
     [[nodiscard]] std::ptrdiff_t fresh_waiters() const noexcept { return fresh_; }
+    [[nodiscard]] std::ptrdiff_t urgent_waiters() const noexcept { return urgent_[0] + urgent_[1]; }
     /// Slots that callers with a priority above 0 hold, or have left to be reset.
     [[nodiscard]] std::ptrdiff_t urgent_slots() const noexcept { return urgent_slots_; }
     /// Whether no priority or tenant is in play, so that it need not hear of leases that end.
@@ -111,17 +59,15 @@ public:
         if (caller.priority() == 0 && waiting_at(0) == 0)
             zero_.since = ranked_ > 0 ? caller.since : TimePoint();
         if (!caller.is_ranked()) {
-            if (unranked() == 0 && ranked_ > 0)
-                tenant_zero_.used = std::max(tenant_zero_.used, mean_used_);
+            if (unranked() == 0 && ranked_ > 0) tenants_.begins_to_wait(tenants_.zero);
             return true;
         }
+        if (ranked_ == 0) tenants_.forgive_until(caller.since);
         Tenant* tenant = nullptr;
         try {
-            const std::uint64_t id = caller.options->tenant;
-            tenant = id == 0 ? &tenant_zero_ : &tenants_[id];
-            tenant->id = id;
+            tenant = &tenants_.find_or_add(caller.options->tenant);
             Tenant::Lanes& lanes = lanes_of(*tenant, caller);
-            if (lanes.by_priority.empty()) tenant->used = std::max(tenant->used, mean_used_);
+            if (lanes.by_priority.empty()) tenants_.begins_to_wait(*tenant);
             Lane& lane = lanes.by_priority[caller.priority()];
             lane.tenant = tenant;
             if (!lane.entry) lane.entry = by_pressure_.insert({{}, &lane});
@@ -147,6 +93,7 @@ public:
             Lane& lane = *caller.lane;
             lane.callers.remove(caller);
             if (lane.callers.empty()) cut_away = lane.refused;
+            if (caller.wants_fresh()) lane.tenant->is_owed_fresh = false;
             count(caller, -1);
             lane_changed(*lane.tenant, caller);
         } else if (unranked() == 0) {
@@ -156,16 +103,6 @@ public:
         if (cut_away > std::max<std::ptrdiff_t>(waiting_at(priority), 1))
             level(priority).since = now;
         if (priority != 0 && waiting_at(priority) == 0) levels_.erase(priority);
-    }
-
-    /// Since when others of a queued caller's priority have waited without a break.
-    [[nodiscard]] TimePoint standing_since(const Caller& caller) noexcept {
-        return level(caller.priority()).since;
-    }
-
-    /// Whether a queued caller's lane is most of those who wait at its priority.
-    [[nodiscard]] bool is_majority(const Caller& caller) noexcept {
-        return -2 * pressure_of(caller).minus_waiting >= waiting_at(caller.priority());
     }
 
     /// Of any kind. Someone must be waiting.
@@ -184,23 +121,39 @@ public:
         ++(caller.is_ranked() ? caller.lane->refused : unranked_refused_);
     }
 
-    /// For a queued caller who is about to get `slot`. With `reserves`, urgent slots are counted.
-    void note_lent(const Caller& caller, Slot& slot, bool reserves) noexcept {
-        slot.is_urgent_ = reserves && caller.priority() > 0;
-        urgent_slots_ += slot.is_urgent_ ? 1 : 0;
-        if (!caller.is_ranked() || caller.lane->tenant == &tenant_zero_) return;
-        slot.tenant_ = caller.lane->tenant;
-        ++slot.tenant_->held;
-        ++tenants_slots_;
+    /// For a queued caller who is about to be served. If an older one of its tenant's is waiting
+    /// for a fresh resource, this was that one's turn, and it keeps it.
+    void note_turn(const Caller& caller) noexcept {
+        if (fresh_ == 0) return;
+        Tenant& tenant = caller.is_ranked() ? *caller.lane->tenant : tenants_.zero;
+        const auto& entry = tenant.lanes[1].entry;
+        tenant.is_owed_fresh =
+            entry && !caller.wants_fresh() && turn_of(*(*entry)->second) < turn_of(caller);
+        tenant_changed(tenant);
     }
 
-    /// The lease of `slot` has ended, and so has any reset.
-    void note_lease_ended(Slot& slot, TimePoint now) noexcept {
+    /// For a lease that is about to begin. With `reserves`, urgent slots are counted. If memory is
+    /// out it is tenant 0's.
+    [[gnu::noinline]] void note_lent(const AcquireOptions& asked, Holding& holding,
+                                     bool reserves) noexcept try {
+        holding.is_urgent = reserves && asked.priority > 0;
+        urgent_slots_ += holding.is_urgent ? 1 : 0;
+        if (asked.tenant == 0) return;
+        holding.tenant = &tenants_.find_or_add(asked.tenant);
+        ++holding.tenant->held;
+        ++tenants_slots_;
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    }
+
+    /// The lease has ended, and so has any reset.
+    void note_lease_ended(Holding& holding, Duration lease, TimePoint now) noexcept {
         if (is_first_come_first_served()) return;
-        urgent_slots_ -= std::exchange(slot.is_urgent_, false) ? 1 : 0;
-        Tenant& tenant = slot.tenant_ != nullptr ? *slot.tenant_ : tenant_zero_;
-        charge(tenant, between(slot.lease.began, now));
-        if (std::exchange(slot.tenant_, nullptr) != nullptr) {
+        Tenant& tenant = holding.tenant != nullptr ? *holding.tenant : tenants_.zero;
+        tenants_.note_lease(
+            tenant, lease, now, queue_.has_waiters(),
+            holding.tenant == nullptr || unranked() > 0 || leases_ > tenants_slots_);
+        urgent_slots_ -= std::exchange(holding.is_urgent, false) ? 1 : 0;
+        if (std::exchange(holding.tenant, nullptr) != nullptr) {
             --tenant.held;
             --tenants_slots_;
         }
@@ -212,8 +165,8 @@ public:
         Caller* const first_unranked = !fresh && unranked() > 0 ? queue_.at(urgent_[0]) : nullptr;
         if (by_turn(fresh).empty()) return first_unranked;
         // The fast path lends to tenant 0 and tells nobody.
-        const std::ptrdiff_t held = excess(leases_.size(), tenants_slots_);
-        if (std::exchange(tenant_zero_.held, held) != held) tenant_changed(tenant_zero_);
+        const std::ptrdiff_t held = excess(leases_, tenants_slots_);
+        if (std::exchange(tenants_.zero.held, held) != held) tenant_changed(tenants_.zero);
         return first_of(first_unranked, by_turn(fresh).begin()->second);
     }
 
@@ -233,6 +186,39 @@ public:
         }
         return {urgent_[0] + std::min(any, allowance - fresh), urgent_[1] + fresh};
     }
+
+    /// The queue is one too long since `newcomer` joined it. In a tie, it is the one who goes.
+    [[nodiscard]] Caller& one_too_many(Caller& newcomer) const noexcept {
+        const Heaviest lane = heaviest();
+        return lane.pressure < pressure_of(newcomer) ? *lane.newest : newcomer;
+    }
+
+    /// Who is shed next, and when. Callers go only once the queue of their own priority has stood,
+    /// or that of a higher one, behind which they would never be served.
+    [[nodiscard]] std::pair<Caller*, TimePoint> next_to_shed(
+        const Shedder& whole_queue, Duration shed_after, std::ptrdiff_t first_uncovered) noexcept {
+        const auto due = [&](const Caller& caller) {
+            Shedder shedder = whole_queue;
+            shedder.note_break(level(caller.priority()).since);
+            return shedder.due(shed_after, caller.since);
+        };
+        Caller* const lowest = ranked_ > 0 ? heaviest().oldest : queue_.at(first_uncovered);
+        if (ranked_ == 0) return {lowest, due(*lowest)};
+        // Callers who are always young must not keep the old ones waiting without end. A flood
+        // cannot: it is cut in its own time, and the others are fewer.
+        const bool is_majority =
+            -2 * pressure_of(*lowest).minus_waiting >= waiting_at(lowest->priority());
+        const bool is_held_up = oldest().priority() > lowest->priority() || !is_majority;
+        return {lowest, is_held_up ? earlier(due(*lowest), due(oldest())) : due(*lowest)};
+    }
+
+private:
+    /// Whom to refuse: the ends of the lane with the lowest priority and there the most waiters.
+    struct Heaviest {
+        Pressure pressure;
+        Caller* oldest = nullptr;
+        Caller* newest = nullptr;
+    };
 
     /// Someone must be waiting.
     [[nodiscard]] Heaviest heaviest() const noexcept {
@@ -254,7 +240,6 @@ public:
         return {caller.priority(), -caller.lane->callers.size(), -caller.lane->refused};
     }
 
-private:
     [[nodiscard]] std::ptrdiff_t unranked() const noexcept { return queue_.waiting() - ranked_; }
     [[nodiscard]] Tenant::ByTurn& by_turn(bool fresh) noexcept { return by_turn_[fresh ? 1 : 0]; }
 
@@ -270,21 +255,10 @@ private:
     }
 
     [[nodiscard]] Turn turn_of(const Caller& caller) const noexcept {
-        const Tenant& tenant = caller.is_ranked() ? *caller.lane->tenant : tenant_zero_;
-        return {-std::int64_t{caller.priority()}, tenant.held, tenant.used.count(),
+        const Tenant& tenant = caller.is_ranked() ? *caller.lane->tenant : tenants_.zero;
+        const bool is_owed = tenant.is_owed_fresh && caller.wants_fresh();
+        return {-std::int64_t{caller.priority()}, is_owed ? -1 : tenant.held, tenant.used.count(),
                 caller.ticket()};
-    }
-
-    /// What a tenant has had above the mean counts against it for a second at most.
-    void charge(Tenant& tenant, Duration lease) noexcept {
-        using std::chrono::microseconds;
-        const auto time = std::chrono::duration_cast<microseconds>(lease.to_chrono());
-        tenant.used = std::clamp<microseconds>(tenant.used, mean_used_,
-                                               mean_used_ + std::chrono::seconds(1)) +
-                      time;
-        const bool counts_tenant_zero =
-            &tenant == &tenant_zero_ || unranked() > 0 || leases_.size() > tenants_slots_;
-        mean_used_ += time / (std::ssize(tenants_) + (counts_tenant_zero ? 1 : 0));
     }
 
     void count(const Caller& caller, std::ptrdiff_t change) noexcept {
@@ -310,7 +284,7 @@ private:
         tenant_changed(tenant);
     }
 
-    /// Files a tenant anew, or forgets it if it holds and awaits nothing.
+    /// Files a tenant anew, or lets it rest if it holds and awaits nothing.
     void tenant_changed(Tenant& tenant) noexcept {
         bool is_waiting = false;
         for (const bool fresh : {false, true}) {
@@ -324,7 +298,7 @@ private:
                 by_turn(fresh).erase(*std::exchange(entry, std::nullopt));
             }
         }
-        if (!is_waiting && tenant.held == 0 && &tenant != &tenant_zero_) tenants_.erase(+tenant.id);
+        if (!is_waiting && tenant.held == 0) tenants_.rest(tenant);
     }
 
     /// Gives an entry a new key, and allocates nothing.
@@ -338,14 +312,14 @@ private:
     }
 
     const Queue& queue_;
-    const List<Slot>& leases_;
-    std::map<std::uint64_t, Tenant> tenants_;
-    Tenant tenant_zero_;                     // tenant 0
-    std::array<Tenant::ByTurn, 2> by_turn_;  // by whether they want a fresh resource
-    Lane::ByPressure by_pressure_;
-    std::map<int, Level> levels_;  // by priority, but for 0
+    const std::ptrdiff_t& leases_;
+    Recycler nodes_;
+    Tenants tenants_{nodes_};
+    // By whether they want a fresh resource.
+    std::array<Tenant::ByTurn, 2> by_turn_{Tenant::ByTurn(nodes_), Tenant::ByTurn(nodes_)};
+    Lane::ByPressure by_pressure_{nodes_};
+    ByPriority<Level> levels_{nodes_};  // but for 0
     Level zero_;
-    std::chrono::microseconds mean_used_{};   // by a tenant that had always had an even share
     std::ptrdiff_t ranked_ = 0;               // waiters
     std::ptrdiff_t fresh_ = 0;                // of those
     std::array<std::ptrdiff_t, 2> urgent_{};  // of those, with a priority above 0; as `by_turn_`

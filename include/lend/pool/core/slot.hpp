@@ -7,6 +7,7 @@
 #include <lend/base/place.hpp>
 #include <lend/pool/error.hpp>
 #include <lend/pool/options.hpp>
+#include <lend/task/chain/branch.hpp>
 #include <lend/task/task.hpp>
 #include <memory>
 #include <optional>
@@ -43,8 +44,14 @@ enum class Purpose : unsigned char {
     supply,     // it covers one waiter, who needs nothing else
     spare,      // a keepalive, or a plain open for `min_idle`: waiters start their own beside it
     stalled,    // it is likely to take long, so nobody counts on it at all
-    abandoned,  // an open that is cancelled but has yet to end: it only holds its room
+    abandoned,  // it is cancelled but has yet to end: it only holds its room
     none,       // a caller runs it, and is out of the queue meanwhile; or there is none
+};
+
+/// Whom an `Order` counts a lease against.
+struct Holding {
+    Tenant* tenant = nullptr;  // unless that is 0
+    bool is_urgent = false;    // its holder has a priority above 0, in a pool with `reserved`
 };
 
 /// A slot's latest lease. `State::lend` begins it, and from then on it is its holder's to write.
@@ -79,6 +86,10 @@ struct LeaseRecord {
 /// The hooks that a slot's stage calls for. `Inventory` sets them up, and whoever runs them fills
 /// in what came of it.
 struct HookRecord {
+    void cancel() const noexcept {
+        if (job != nullptr) job->cancel_soon();
+    }
+
     Duration limit = forever;    // for an awaitable one
     Loop* needed_at = nullptr;   // where they are to run, if not at home
     bool only_reusable = false;  // it is being checked, but only `reusable` is due
@@ -156,11 +167,11 @@ struct Slot : Link<>, Link<InPool>, Sequenced, Reminder {
     std::ptrdiff_t leaking_use = -1;           // for `Planner`: the lease that it has reported
     std::shared_ptr<Slot*> self_link;          // how a lost resource finds it; null once dropped
     std::weak_ptr<std::unique_ptr<Slot>> pin;  // see `pin_for`
+    Holding holding;                           // for `Order`
     Slot* next_in_batch = nullptr;
 
 private:
-    friend class Order;     // it owns the next two
-    friend class UnderWay;  // and this the purpose
+    friend class UnderWay;  // it owns the purpose
 
     [[nodiscard]] static constexpr bool can_move(Stage from, Stage to) noexcept {
         if (to == Stage::loose) return from != Stage::gone;
@@ -170,8 +181,6 @@ private:
         return to != Stage::opening && from != Stage::closing && from != Stage::gone;
     }
 
-    Tenant* tenant_ = nullptr;  // its holder's, unless that is 0
-    bool is_urgent_ = false;    // its holder has a priority above 0, in a pool with `reserved`
     Purpose purpose_ = Purpose::none;
     Stage stage_ = Stage::opening;
     Stage came_from_ = Stage::opening;
@@ -214,6 +223,8 @@ struct SlotOf final : Slot {
 /// A user's hook as a function of a slot: plain, awaitable or absent. It answers whether it passed.
 struct SlotHook {
     explicit operator bool() const noexcept { return plain || awaitable; }
+
+    [[nodiscard]] bool can_be_cancelled() const noexcept { return awaitable && !blocks; }
 
     /// Runs the hook if it is plain. One that throws has refused, and the slot keeps the exception.
     [[nodiscard, gnu::always_inline]] bool passes(Slot& slot) const noexcept {

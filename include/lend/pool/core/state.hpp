@@ -13,7 +13,7 @@
 // It is fair because the queue is: only the oldest waiter is ever served, and a newcomer takes
 // nothing while anyone waits. A waiter who leaves the queue to run a plain hook keeps its ticket,
 // and with it its place. Priorities and tenants change who is next (order.hpp); while any are in
-// play, give-backs go by the slow path.
+// play, a give-back to a waiter goes by the slow path.
 //
 // The fast path is acquire.hpp and give_back.hpp. When demand exceeds supply, a slot leaves or the
 // timer fires, the slow path runs the plan, which opens, checks and drops. Both make their moves
@@ -113,13 +113,19 @@ public:
 
     /// Lends the next idle resource, unless someone waits or the plan must see it first.
     template <bool Bare = false>
-    [[nodiscard, gnu::always_inline]] Slot* try_lend(Group& group, const Place& place,
-                                                     TimePoint now) noexcept {
-        if (!group.queue.can_take(Bare ? 1 : group.limits.lend_from)) return nullptr;
+    [[nodiscard, gnu::always_inline]] Slot* try_lend(
+        Group& group, const Place& place, TimePoint now,
+        const AcquireOptions* asked = nullptr) noexcept {
+        const bool is_urgent = asked != nullptr && asked->priority > 0;
+        if (!group.queue.can_take(Bare || is_urgent ? 1 : group.limits.lend_from)) return nullptr;
         Slot& slot = group.next_idle(Bare ? Reuse::newest_first : options.reuse);
         if (!Bare && now >= slot.good_until) return nullptr;
         end_idleness(group, slot);
         lend<Bare>(group, slot, place, now, {});
+        if (asked != nullptr && (asked->tenant != 0 || (is_urgent && options.reserved > 0))) {
+            group.order.note_lent(*asked, slot.holding, options.reserved > 0);
+            group.follow_holders();
+        }
         return &slot;
     }
 

@@ -19,14 +19,14 @@ public:
     void note_break(TimePoint time = never) noexcept { since_ = later(since_, time); }
 
     /// When a caller who has waited since `came` is refused.
-    [[nodiscard]] TimePoint due(const PoolOptions& options, TimePoint came) const noexcept {
-        return later(after(since_, patience(options)), after(came, options.shed_after));
+    [[nodiscard]] TimePoint due(Duration shed_after, TimePoint came) const noexcept {
+        return later(after(since_, patience(shed_after)), after(came, shed_after));
     }
 
     /// How long a queue may stand before anyone is refused: ten times `shed_after`.
-    [[nodiscard]] static Duration patience(const PoolOptions& options) noexcept {
+    [[nodiscard]] static Duration patience(Duration shed_after) noexcept {
         using Tens = std::chrono::duration<std::int64_t, std::ratio<1, 100'000'000>>;
-        return Tens(options.shed_after.to_chrono().count());
+        return Tens(shed_after.to_chrono().count());
     }
 
 private:

@@ -19,10 +19,16 @@ concept Hashable = std::copy_constructible<Key> && requires(const Key& key) {
 
 struct WantsRoom;
 struct MayHaveIdle;
+struct HasNeedlessHook;
 struct KeepsFailures;
 
 /// The group of one key.
-struct KeyGroup : Group, Sequenced, Link<WantsRoom>, Link<MayHaveIdle>, Link<KeepsFailures> {
+struct KeyGroup : Group,
+                  Sequenced,
+                  Link<WantsRoom>,
+                  Link<MayHaveIdle>,
+                  Link<HasNeedlessHook>,
+                  Link<KeepsFailures> {
     KeyGroup(State& its_state, std::size_t its_hash) noexcept : Group(its_state), hash(its_hash) {}
 
     static constexpr std::ptrdiff_t permits = 1;  // then it queues again, for its next caller
@@ -34,7 +40,9 @@ struct KeyGroup : Group, Sequenced, Link<WantsRoom>, Link<MayHaveIdle>, Link<Kee
     /// No idle resource reaches `min_lifetime` before then, so none need be looked at. It holds
     /// while each one that comes back is shown to `claims`, and is forgotten otherwise.
     TimePoint all_young_until{};
+    TimePoint needs_open_until{};  // a little after its last caller has left
     bool may_have_idle = false;
+    bool has_needless_hook = false;
     bool keeps_failures = false;
 };
 

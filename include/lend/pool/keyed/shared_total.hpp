@@ -8,7 +8,7 @@
 // the room that is free, and its waiters are the groups that lack some, each with the ticket of its
 // oldest caller who does. So room goes to the oldest caller, wherever it comes from. When there is
 // not enough, idle resources of other keys are closed, the least recently used key's first, but
-// none that is younger than `min_lifetime`.
+// none that is younger than `min_lifetime`. After those, hooks that nobody waits for are cancelled.
 
 namespace lend::detail {
 
@@ -88,14 +88,15 @@ private:
         TimePoint& young_until = keyed(*slot.group).all_young_until;
         young_until = earlier(young_until, grown_at(slot));
         if (!needs_a_close() || state_.clock.now() < grown_at(slot)) return false;
-        const auto& own = slot.group->queue;
-        if (own.has_waiters() && !needs_a_close_before(own.oldest().seniority())) return false;
+        const Group& own = *slot.group;
+        if (own.queue.has_waiters() && !needs_a_close_before(seniority(own, 0))) return false;
         make_room(slot);
         return true;
     }
 
     void slot_removed(Slot& slot) noexcept override {
         if (slot.makes_room) making_room_.remove(slot);
+        cancelled_ = excess(cancelled_, 1);
         room_.release(1);
     }
 
@@ -103,11 +104,11 @@ private:
 
     void planned(Group& any) noexcept override {
         KeyGroup& group = keyed(any);
-        if (group.lacking > 0 || needs_a_close())
-            group.limits.generation = FastPathLimits::no_generation;
-        if (group.limits.generation != FastPathLimits::no_generation) group.all_young_until = {};
-        const bool may_have_idle =
-            group.limits.generation != FastPathLimits::no_generation || !group.idle.empty();
+        if (group.lacking > 0 || needs_a_close()) group.limits.take_nothing_back();
+        if (group.limits.takes_back()) group.all_young_until = {};
+        const bool may_have_idle = group.limits.takes_back() || !group.idle.empty();
+        enlist(have_needless_hooks_, group, group.has_needless_hook,
+               needless_hook(group) != nullptr);
         enlist(may_have_idle_, group, group.may_have_idle, group.slots.all() > 0 && may_have_idle);
         remind_of_standing_queue(group);
         if (!group.needs_plan) forget_if_empty(group);
@@ -119,10 +120,52 @@ private:
         // A close that has outlasted the need for it is slow, and the next caller gets its own.
         while (making_room_.size() > lacking_) making_room_.pop_front().makes_room = false;
         Slot* const slot = needs_a_close() ? find_spare() : nullptr;
-        if (slot == nullptr) return false;
+        if (slot == nullptr) return cancel_needless_hook();
         inventory_.loosen(*slot);
         make_room(*slot);
         return true;
+    }
+
+    /// A hook may outlast being cancelled, so no caller counts on one as it does on a close.
+    [[nodiscard]] bool cancel_needless_hook() noexcept {
+        cancelled_ = std::min(cancelled_, lacking_);
+        if (lacking_ <= making_room_.size() + cancelled_ || have_needless_hooks_.empty())
+            return false;
+        KeyGroup& group = have_needless_hooks_.front();
+        if (Slot* const slot = needless_hook(group)) {
+            inventory_.abandon(*slot);
+            ++cancelled_;
+        }
+        inventory_.needs_plan(group);
+        return true;
+    }
+
+    /// A check or a slow open that no caller counts on, or null. If one is only too young, the
+    /// group is planned again when it no longer is.
+    [[nodiscard]] Slot* needless_hook(KeyGroup& group) noexcept {
+        if (group.slots.opening() + group.slots.checking() == 0) return nullptr;
+        const auto is_ripe = [&](TimePoint time) {
+            if (time > state_.clock.now()) state_.remind(group, time);
+            return time <= state_.clock.now();
+        };
+        const bool is_awaited = group.queue.has_waiters();
+        TimePoint& until = group.needs_open_until;
+        until = is_awaited ? never : earlier(until, after(state_.clock.now(), slow_open));
+        for (const Purpose purpose : {Purpose::stalled, Purpose::spare, Purpose::supply}) {
+            if (is_awaited && purpose != Purpose::stalled) break;
+            const List<Slot>& checks = group.checks[purpose];
+            if (!checks.empty() && state_.hooks.check.can_be_cancelled() &&
+                is_ripe(grown_at(checks.front())))
+                return &checks.front();
+            const List<Slot>& opens = group.opens[purpose];
+            if (opens.empty() || !state_.hooks.open.can_be_cancelled()) continue;
+            const Slot& oldest = opens.front();
+            Slot* const second = opens.next(opens.front());
+            if (second != nullptr && is_ripe(after(second->opened_at, slow_open))) return second;
+            // Its server may only be slower than its callers' limits, so they keep one open.
+            if (is_ripe(earlier(until, after(oldest.opened_at, hung_open)))) return &opens.front();
+        }
+        return nullptr;
     }
 
     /// The idle resource to close next, or null.
@@ -131,7 +174,7 @@ private:
             KeyGroup& group = may_have_idle_.front();
             if (Slot* const slot = spare_of(group)) return slot;
             // It has nothing to spare, so it must show each resource that comes back.
-            group.limits.generation = FastPathLimits::no_generation;
+            group.limits.take_nothing_back();
             enlist(may_have_idle_, group, group.may_have_idle, false);
         }
         return nullptr;
@@ -186,21 +229,32 @@ private:
         for (KeyGroup* group = &room_.oldest(); group != nullptr && group->sequence < ticket;
              group = room_.behind(*group)) {
             for (std::ptrdiff_t i = 0; i < group->lacking; ++i) {
-                const Caller* const caller = group->queue.at(group->provided_for() + i);
-                if (caller == nullptr || caller->seniority() >= ticket) break;
+                const std::ptrdiff_t turn = group->provided_for() + i;
+                if (turn >= group->queue.waiting() || seniority(*group, turn) >= ticket) break;
                 if (--closes < 0) return true;
             }
         }
         return false;
     }
 
+    /// Orders the waiters of different keys: the urgent first, and then by ticket. It is that of
+    /// the one whom `group` serves after `turn` others.
+    ///
+    /// Among ranked waiters no place in the queue says who that will be. So the key is as old as
+    /// its oldest, but never older than one whom it has served: a waiter whom it passes over earns
+    /// it nothing.
+    [[nodiscard]] static std::uint64_t seniority(const Group& group, std::ptrdiff_t turn) noexcept {
+        if (!group.order.has_ranked_waiters()) return group.queue.at(turn)->ticket();
+        const std::uint64_t ticket = std::max(group.order.oldest().ticket(), group.newest_served);
+        return turn < group.order.urgent_waiters() ? ticket - Caller::lowest_ticket : ticket;
+    }
+
     void set_lacking(KeyGroup& group, std::ptrdiff_t lacking) noexcept {
         if (group.lacking > 0) room_.remove(group);
-        const Caller* const first = lacking > 0 ? group.queue.at(group.provided_for()) : nullptr;
-        if (first == nullptr) lacking = 0;
+        if (group.provided_for() >= group.queue.waiting()) lacking = 0;
         lacking_ += lacking - std::exchange(group.lacking, lacking);
-        if (first == nullptr) return;
-        group.sequence = first->seniority();
+        if (lacking == 0) return;
+        group.sequence = seniority(group, group.provided_for());
         room_.requeue(group);
     }
 
@@ -229,7 +283,8 @@ private:
             group.queue.waiting() > group.provided_for() && !group.shedder.is_standing();
         const TimePoint now = state_.clock.now();
         group.held_back_at = counts_on_total && group.lacking == 0 ? now : never;
-        if (counts_on_total) state_.remind(group, after(now, Shedder::patience(state_.options)));
+        if (counts_on_total)
+            state_.remind(group, after(now, Shedder::patience(state_.options.shed_after)));
     }
 
     void date_standing_queue(KeyGroup& group) noexcept {
@@ -269,6 +324,9 @@ private:
         if (belongs) list.push_back(group);
     }
 
+    static constexpr std::chrono::milliseconds slow_open{250};
+    static constexpr std::chrono::seconds hung_open{5};
+
     State& state_;
     Inventory& inventory_;
     std::unordered_multimap<std::size_t, KeyGroup*> groups_;  // by hash
@@ -277,6 +335,8 @@ private:
     List<Slot> making_room_;      // closes that callers count on, oldest first
     /// Least recently used first. A group that is not here cannot get an idle resource unseen.
     List<KeyGroup, MayHaveIdle> may_have_idle_;
+    List<KeyGroup, HasNeedlessHook> have_needless_hooks_;
+    std::ptrdiff_t cancelled_ = 0;              // for the sake of their room, which has yet to come
     List<KeyGroup, KeepsFailures> remembered_;  // they hold nothing else
     TimePoint last_unclaimed_at_{};
 };

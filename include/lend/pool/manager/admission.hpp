@@ -188,7 +188,8 @@ public:
             is_down && state_.options.retry_opens ? unlimited : covered(group);
         while (group.queue.waiting() > first_uncovered) {
             group.shedder.note_standing(now);
-            const auto [caller, due] = next_to_shed(group, first_uncovered);
+            const auto [caller, due] =
+                group.order.next_to_shed(group.shedder, state_.options.shed_after, first_uncovered);
             if (due > now) return due;
             group.order.blame(*caller);
             refuse(*caller, is_down ? Errc::unavailable : Errc::overloaded);
@@ -205,7 +206,7 @@ public:
                 .opening = group.live_opens(),
                 .room = state_.stopped || (state_.is_draining && !group.queue.has_waiters())
                             ? 0
-                            : excess(capacity_.group_maximum(), group.slots.all()),
+                            : room_to_open(group),
                 .breaker = group.breaker,
                 .spare_limits = group.spare_limits,
                 .stalled_opens = group.opens[Purpose::stalled].size(),
@@ -238,6 +239,17 @@ public:
     }
 
 private:
+    /// Hooks that nobody counts on are not leases, and yet they must not fill the reserve.
+    [[nodiscard]] std::ptrdiff_t room_to_open(const Group& group) const noexcept {
+        const std::ptrdiff_t room = excess(capacity_.group_maximum(), group.slots.all());
+        if (group.unreserved_ == unlimited || group.opens.given_up() + group.checks.given_up() == 0)
+            return room;
+        const std::ptrdiff_t urgent = group.order.urgent_waiters();
+        const std::ptrdiff_t quota = group.unreserved_ + group.order.urgent_slots() + urgent;
+        const std::ptrdiff_t coming = group.opens.supply() + group.checks.supply();
+        return std::min(room, std::max(excess(quota, group.slots.all()), excess(urgent, coming)));
+    }
+
     /// Until when the newest lease shows that the server answers.
     [[nodiscard]] static TimePoint young_until(const Group& group) noexcept {
         if (group.leases.empty()) return {};
@@ -264,7 +276,7 @@ private:
                                  : !group.in_hook_.empty() ? group.in_hook_.front().hook_slot
                                                            : nullptr;
         const Duration too_long = std::min<Duration>(
-            std::chrono::seconds(1), Shedder::patience(state_.options).to_chrono() / 2);
+            std::chrono::seconds(1), Shedder::patience(state_.options.shed_after).to_chrono() / 2);
         return open != nullptr && after(open->opened_at, too_long) <= now;
     }
 
@@ -287,33 +299,9 @@ private:
         return std::min(coming, group.wants().all());
     }
 
-    /// Who is shed next, and when. Callers go only once the queue of their own priority has stood,
-    /// or that of a higher one, behind which they would never be served.
-    [[nodiscard]] std::pair<Caller*, TimePoint> next_to_shed(
-        Group& group, std::ptrdiff_t first_uncovered) const noexcept {
-        Order& order = group.order;
-        const auto due = [&](const Caller& caller) {
-            Shedder shedder = group.shedder;
-            shedder.note_break(order.standing_since(caller));
-            return shedder.due(state_.options, caller.since);
-        };
-        Caller* const lowest =
-            order.has_ranked_waiters() ? order.heaviest().oldest : group.queue.at(first_uncovered);
-        if (!order.has_ranked_waiters()) return {lowest, due(*lowest)};
-        const Caller& oldest = order.oldest();
-        // Callers who are always young must not keep the old ones waiting without end. A flood
-        // cannot: it is cut in its own time, and the others are fewer.
-        const bool is_held_up =
-            oldest.priority() > lowest->priority() || !order.is_majority(*lowest);
-        return {lowest, is_held_up ? earlier(due(*lowest), due(oldest)) : due(*lowest)};
-    }
-
-    /// The queue is one too long since `newcomer` joined it. In a tie, it is the one who goes.
     void refuse_one_for(Caller& newcomer) noexcept {
         Order& order = newcomer.group->order;
-        const Order::Heaviest heaviest = order.heaviest();
-        Caller& caller =
-            heaviest.pressure < order.pressure_of(newcomer) ? *heaviest.newest : newcomer;
+        Caller& caller = order.one_too_many(newcomer);
         order.blame(caller);
         move(caller, Where::outside);  // first, so that its error counts only the others
         refuse(caller, is_outage(*newcomer.group) ? Errc::unavailable : Errc::overloaded);

@@ -102,6 +102,12 @@ public:
         needs_plan(group);
     }
 
+    /// Cancels an open or a check.
+    void abandon(Slot& slot) noexcept {
+        slot.hook.cancel();
+        set_purpose(slot, Purpose::abandoned);
+    }
+
     [[nodiscard]] bool is_check_due(const Slot& slot) const noexcept {
         return state.clock.now() >= after(slot.checked_at, state.check_after);
     }

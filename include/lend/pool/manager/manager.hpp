@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lend/base/program/forks.hpp>
+#include <lend/pool/core/give_back.hpp>
 #include <lend/pool/manager/blocked_waits.hpp>
 #include <lend/pool/manager/caller_steps.hpp>
 #include <lend/pool/manager/job_host.hpp>
@@ -80,6 +81,8 @@ private:
 
     [[gnu::cold]] void route(Locked locked, Slot& slot, DropReason verdict,
                              bool was_given_back) noexcept override {
+        if (was_given_back && verdict == DropReason::none && GiveBack::keep_counted(state, slot))
+            return;
         update(std::move(locked), [&] {
             slot.enter(Stage::loose);
             if (was_given_back) outcomes.note_give_back(slot);

@@ -17,7 +17,7 @@ public:
         Group& group = *slot.group;
         inventory_.needs_plan(group);
         if (slot.came_from() == Stage::lent || slot.came_from() == Stage::resetting)
-            group.order.note_lease_ended(slot, now());
+            group.order.note_lease_ended(slot.holding, between(slot.lease.began, now()), now());
         note_blame(slot);
         if (verdict == DropReason::none) verdict = state_.reason_to_drop(slot, now());
         if (verdict != DropReason::none) return inventory_.drop(slot, verdict);
@@ -96,7 +96,7 @@ public:
     /// starts again at the next.
     void open_cancelled(Slot& slot) noexcept {
         const bool is_wanted = !state_.stopped && !state_.is_above_maximum(*slot.group) &&
-                               is_current(slot) && !slot.hook.is_overdue;
+                               is_current(slot) && slot.purpose() != Purpose::abandoned;
         is_wanted ? inventory_.add_job(slot, nullptr) : remove(slot);
     }
 
@@ -114,6 +114,7 @@ public:
     /// A check or a reset has ended.
     void hook_ended(Slot& slot, Verdict verdict) noexcept {
         if (verdict.timed_out && slot.purpose() == Purpose::supply) check_stalled(*slot.group);
+        if (slot.purpose() == Purpose::abandoned) verdict.reason = DropReason::made_room;
         if (verdict.reason == DropReason::stopped && slot.generation < slot.group->generation)
             verdict.reason = DropReason::invalidated;  // which is what cancelled it
         inventory_.loosen(slot);
@@ -181,13 +182,10 @@ public:
         drop_all_idle(group);
         // What is under way may hang on the old server. So it covers nobody, and is cancelled.
         for (const Purpose purpose : {Purpose::supply, Purpose::spare, Purpose::stalled}) {
-            while (!group.opens[purpose].empty()) {
-                cancel_job(group.opens[purpose].front());
-                inventory_.set_purpose(group.opens[purpose].front(), Purpose::abandoned);
-            }
+            while (!group.opens[purpose].empty()) inventory_.abandon(group.opens[purpose].front());
         }
         for (const Purpose purpose : {Purpose::spare, Purpose::stalled, Purpose::supply})
-            for (const Slot& slot : group.checks[purpose]) cancel_job(slot);
+            for (const Slot& slot : group.checks[purpose]) slot.hook.cancel();
         give_up_on_checks(group);
         for (const Caller& caller : group.callers_in_hook()) {
             if (caller.hook_slot->stage() == Stage::opening)
@@ -198,7 +196,8 @@ public:
     /// An open or a check has begun at its executor.
     static void job_began(Slot& slot, SharedChain& job) noexcept {
         slot.hook.job = &job;
-        if (slot.generation < slot.group->generation) cancel_job(slot);
+        if (slot.generation < slot.group->generation || slot.purpose() == Purpose::abandoned)
+            slot.hook.cancel();
     }
 
     void refuse_newcomers() noexcept {
@@ -216,13 +215,12 @@ private:
         return {options_.backoff, options_.max_backoff};
     }
 
-    static void cancel_job(const Slot& slot) noexcept {
-        if (slot.hook.job != nullptr) slot.hook.job->cancel_soon();
-    }
-
     void grant(Caller& caller, Slot& slot) noexcept {
         Group& group = *slot.group;
-        group.order.note_lent(caller, slot, options_.reserved > 0);
+        group.order.note_turn(caller);
+        if (caller.is_ranked())
+            group.order.note_lent(*caller.options, slot.holding, options_.reserved > 0);
+        group.newest_served = std::max(group.newest_served, caller.ticket());
         admission_.move(caller, Caller::Where::outside);
         state_.hand_to(caller, group, slot, now(),
                        slot.came_from() == Stage::idle || slot.came_from() == Stage::checking);

@@ -170,10 +170,10 @@ private:
                                group.breaker.failed_uses() == 0;
         const std::ptrdiff_t coming = group.checks.supply() + group.opens.supply();
         const bool only_hands_on = demand.waiting == 0 || demand.supply + group.room.size() == 0;
-        if (is_steady && only_hands_on && group.order.is_first_come_first_served() &&
-            group.allowance() >= 0)
-            limits.generation = group.generation;
-        if (is_steady && demand.room == 0 && coming == 0 &&
+        if (is_steady && only_hands_on && group.allowance() >= 0)
+            limits.counted_generation = group.generation;
+        if (group.order.is_first_come_first_served()) limits.generation = limits.counted_generation;
+        if (is_steady && group.slots.all() >= capacity_.group_maximum() && coming == 0 &&
             !group.breaker.is_tripped(options_.fail_fast_after))
             limits.queue_length = options_.max_waiters;
         limits.lend_from += group.reserved_idle();
