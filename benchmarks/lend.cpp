@@ -86,6 +86,25 @@ lend::Balancer<Counter*> balanced(Trial& trial) {
     return servers;
 }
 
+/// A balancer over 100 pools, with 10,000 leases out.
+struct Fleet {
+    [[nodiscard]] auto acquire() const { return servers.acquire(); }
+
+    lend::Balancer<Counter*> servers;
+    Leases held;
+};
+
+Fleet fleet(Trial& trial) {
+    Fleet all;
+    for (int i = 0; i < 100; ++i) {
+        all.servers.add(Pool::of({.name = std::to_string(i), .maximum = 200},
+                                 [&trial] { return trial.counters.data(); }));
+    }
+    while (all.held.size() < 10'100) all.held.push_back(all.acquire().wait().value());
+    for (; all.held.size() > 10'000; all.held.pop_back()) all.held.back().give_back();
+    return all;
+}
+
 Tenants with_tenants(Trial& trial) { return {bare(trial)}; }
 
 template <class Pace, class AnyPool>
@@ -274,6 +293,7 @@ const Enter entered[] = {
     {"lend-tenants", warm, run<Timed, with_tenants>},
     {"lend-tenants", hand_off, run<Timed, with_tenants>},
     {"lend-balancer", warm, run<Timed, balanced>},
+    {"lend-fleet", warm, run<Timed, fleet>},
     {"lend-balancer", hand_off, run<Timed, balanced>},
     {"lend-confined", warm, run_confined<false>},
     {"lend-confined", hand_off, run_confined<false>},

@@ -147,6 +147,9 @@ struct Target {
 inline constexpr Target targets[] = {
     {{&warm, "lend-confined"}, Measure::speed, 1, {&warm, "asio"}},
     {{&warm, "lend-within"}, Measure::time, 2.2, {&warm}},
+    {{&warm, "lend-tenants"}, Measure::time, 2.5, {&warm, "lend-recipe"}},
+    {{&warm, "lend-balancer"}, Measure::time, 3, {&warm, "lend-recipe"}},
+    {{&warm, "lend-fleet"}, Measure::time, 3, {&warm, "lend-recipe"}},
     {{&hand_off, "lend-confined"}, Measure::speed, 8, {&hand_off, "asio"}},
     {{&hand_off}, Measure::speed, 6, {&hand_off, "asio"}},
     {{&hand_off, "lend-recipe"}, Measure::time, 1.5, {&hand_off}},

@@ -51,11 +51,11 @@ lend::Task<lend::Result<std::string>> ping(lend::Socket& socket) {
     co_return co_await socket.read_line();
 }
 
-/// A read is safe to repeat, so one that was under way on the killed server is made again.
+/// A read is safe to repeat, so one that was under way on the killed server is made on another.
 lend::Task<> client(Servers servers, int& failures) {
+    const auto retry = [](const std::error_code&) { return lend::OnError::retry; };
     for (;;) {
-        auto reply = co_await servers.with(ping).within(1s);
-        if (!reply) reply = co_await servers.with(ping).within(1s);
+        const auto reply = co_await servers.with(ping, retry).within(1s);
         failures += reply ? 0 : 1;
     }
 }

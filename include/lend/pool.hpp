@@ -10,6 +10,7 @@
 #include <lend/pool/pool.hpp>
 
 #if !LEND_COMPILED
+#include <lend/balancer/core/definitions.hpp>
 #include <lend/pool/keyed/definitions.hpp>
 #include <lend/pool/manager/definitions.hpp>
 #endif

@@ -28,6 +28,16 @@ template <class Range>
     return to_prometheus(std::array{stats});
 }
 
+/// A `Balancer`'s members, and which of them are set aside.
+template <class Balancer>
+    requires requires(const Balancer& balancer) { members_of(balancer); }
+[[nodiscard]] std::string to_prometheus(const Balancer& balancer) {
+    detail::Exposition exposition;
+    for (const auto& member : members_of(balancer))
+        exposition.add(member.stats, {{member.set_aside_for.has_value(), member.times_set_aside}});
+    return std::move(exposition).text();
+}
+
 }  // namespace lend
 
 #include <lend/base/macros_on.hpp>

@@ -16,6 +16,7 @@
 #undef LEND_DETAIL_DEFINE
 #define LEND_DETAIL_DEFINE
 
+#include <lend/balancer/core/definitions.hpp>
 #include <lend/pool/keyed/definitions.hpp>
 #include <lend/pool/manager/definitions.hpp>
 #include <lend/scheduler/home/definitions.hpp>

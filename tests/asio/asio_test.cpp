@@ -444,6 +444,22 @@ TEST_CASE("a balancer does an Asio caller's work at the home of its pools") {
     CHECK(answer.value.value().value());
 }
 
+TEST_CASE("an Asio caller goes through a balancer of confined pools and past one that hangs") {
+    net::io_context io;
+    AsioExecutor home(io.get_executor());
+    const Balancer<int> servers;
+    for (const int tier : {0, 1}) {
+        const auto open = [tier] { return value_after(tier == 0 ? forever : 0ms, tier); };
+        servers.add(
+            Pool<int>::of({.name = std::to_string(tier), .home = &home, .confined = true}, open),
+            {.tier = tier});
+    }
+    Answer<Result<Lease<int>, PoolError<>>> answer;
+    async_wait(servers.acquire(), answer.on(io.get_executor()));
+    while (!answer.value) REQUIRE(io.run_one_for(patience) > 0);
+    CHECK(answer.value->value().resource() == 1);
+}
+
 TEST_CASE("an Asio hook with no executor that fits says what to write") {
     const auto open = [] { return value_on<net::io_context::executor_type>(0ms); };
     net::thread_pool threads(1);

@@ -26,6 +26,11 @@ lend::Task<lend::Result<int>> open_slowly(bool may_fail) {
     co_return 0;
 }
 
+lend::Task<lend::Result<int>> refuse_slowly() {
+    co_await lend::sleep(some_time());
+    co_return lend::fail(std::errc::connection_refused);
+}
+
 lend::Task<bool> tend_slowly(int&) {
     co_await lend::sleep(some_time());
     co_return draw() % 16 != 0;
@@ -157,6 +162,51 @@ void ranked_day(Choice choice, int callers) {
     }));
 }
 
+/// One member in four refuses, or all do.
+void balanced_day(int members, int maximum, int callers, bool all_refuse) {
+    lend::Simulator simulator;
+    const lend::Balancer<int> servers;
+    for (int i = 0; i < members; ++i) {
+        const auto open = [refuses = all_refuse || i % 4 == 3]() -> lend::Task<lend::Result<int>> {
+            return refuses ? refuse_slowly() : open_slowly(false);
+        };
+        servers.add(lend::Pool<int>::of({.name = std::to_string(i), .maximum = maximum}, open));
+    }
+    for (int wave = 0; wave < 3; ++wave) {
+        std::vector<lend::Task<>> tasks;
+        while (std::ssize(tasks) < callers)
+            tasks.push_back(borrow(servers.acquire({.tenant = draw() % 4})));
+        simulator.run(lend::all(std::move(tasks)));
+    }
+}
+
+/// Counts 10,000 warm acquires beside so many leases.
+template <class Lender>
+void acquire_beside(const char* name, const Lender& lender, int leases) {
+    const auto count = [&]() -> lend::Task<> {
+        std::vector<lend::Lease<int>> held;
+        while (std::ssize(held) < leases)
+            held.push_back((co_await lender.acquire({.tenant = held.size()})).value());
+        for (unsigned i = 0; i < 11'000; ++i) {
+            if (i == 1000) CALLGRIND_ZERO_STATS;
+            (co_await lender.acquire({.tenant = 1 + i % 8})).value().give_back();
+        }
+        CALLGRIND_DUMP_STATS_AT(name);
+    };
+    lend::Simulator().run(count());
+}
+
+void warm_acquires(int members, int leases) {
+    const auto make = [](int name) {
+        return lend::Pool<int>::of({.name = std::to_string(name), .maximum = 20'000},
+                                   [] { return 0; });
+    };
+    acquire_beside("warm tenants -", make(0), leases);
+    const lend::Balancer<int> servers;
+    for (int i = 0; i < members; ++i) servers.add(make(i));
+    acquire_beside("warm balancer -", servers, leases);
+}
+
 /// Counts 10,000 hand-offs, while so many tenants wait.
 void hand_off_among(int tenants) {
     const auto pool = lend::Pool<int>::of(1, [] { return 0; });
@@ -189,6 +239,12 @@ void measure(Choice choice, int n) {
     count("resources", [&] { plain_day(choice, n / 2, n); });
     count("waiting_keys", [&] { keyed_day(choice, 8, 4, keys, n); });
     count("open_keys", [&] { keyed_day(choice, n / 2, 4, keys, n); });
+    if (choice.name == "none") {
+        count("lobby", [&] { balanced_day(4, 2, n, false); });
+        count("balanced", [&] { balanced_day(4, n, n, false); });
+        count("members", [&] { balanced_day(n / 3, 2, n, false); });
+        count("all_refuse", [&] { balanced_day(n / 3, 2, n, true); });
+    }
     count("large_keys", [&] { keyed_day(choice, n / 2, n / 3, 2, n); });
 }
 
@@ -203,4 +259,6 @@ int main(int argc, char** argv) {
         for (const int n : {300, 3000}) measure({name}, n);
     }
     for (const int tenants : {10, 10'000}) hand_off_among(tenants);
+    warm_acquires(2, 0);
+    warm_acquires(100, 10'000);
 }

@@ -107,6 +107,25 @@ TEST_CASE("callers with a tenant or a priority allocate nothing, warm or queued"
     CHECK(during == 0);
 }
 
+TEST_CASE("a balancer allocates nothing, warm or queued") {
+    const int callers = GENERATE(1, 12);
+    const Balancer<int> servers;
+    for (const char* name : {"a", "b"})
+        servers.add(Pool<int>::of({.name = name, .maximum = 2}, [] { return 0; }));
+    const auto count = [&]() -> Task<long> {
+        long during = 0;
+        for (int round = 0; round < 2; ++round) {
+            std::vector<Task<>> tasks;
+            while (std::ssize(tasks) < callers) tasks.push_back(cycle(servers, 1000, true, true));
+            const long before = allocations;
+            co_await all(std::move(tasks));
+            during = allocations - before;
+        }
+        co_return during;
+    };
+    CHECK(run(count()) <= 4);  // for `all`
+}
+
 TEST_CASE("queueing allocates nothing") {
     const bool limited = GENERATE(false, true);
     on_each_kind_of_pool(1, [&](auto pool) {

@@ -285,54 +285,64 @@ struct Readers {
     std::array<int, 2> served{};  // by the primary, and by the replica
     int failed = 0;
 
-    Task<bool> read() {
-        auto lease = co_await servers.acquire().within(patience);
-        if (!lease) co_return false;
-        const auto rows =
-            co_await lease->resource().query("SELECT pg_is_in_recovery() FROM one").within(500ms);
-        rows ? lease->give_back() : lease->fail();
-        if (rows) ++served.at(rows->get<bool>(0, 0).value() ? 1 : 0);
-        co_return rows.has_value();
-    }
-
     Task<> keep_reading() {
+        const auto read = [](pg::Connection& db) {
+            return db.query("SELECT pg_is_in_recovery() FROM one").within(500ms);
+        };
+        const auto judge = [](const pg::Error& error) {
+            const bool is_unanswered = error.code() || error.sqlstate().starts_with("08");
+            return is_unanswered ? OnError::retry : OnError::give_back;
+        };
         for (;;) {
-            bool is_served = false;
-            for (int tries = 0; tries < 3 && !is_served; ++tries) is_served = co_await read();
-            if (!is_served) ++failed;
+            const auto rows = co_await servers.with(read, judge).within(patience);
+            rows ? ++served.at(rows->get<bool>(0, 0).value() ? 1 : 0) : ++failed;
             co_await sleep(2ms);
         }
     }
 
+    /// Until it has served so many in a row.
     Task<> until_served_by(std::size_t server, int count) {
-        const int goal = served.at(server) + count;
-        co_await until([&] { return served.at(server) >= goal; });
+        std::array<int, 2> start = served;
+        co_await until([&] {
+            if (served.at(1 - server) != start.at(1 - server)) start = served;
+            return served.at(server) >= start.at(server) + count;
+        });
     }
 };
 
-TEST_CASE("no read fails while a replica behind a balancer is killed and frozen") {
+Task<bool> has_caught_up(pg::Connection& db) {
+    const auto rows =
+        co_await db.query("SELECT pg_last_wal_receive_lsn() - pg_last_wal_replay_lsn() < 100000");
+    co_return rows && rows->get<bool>(0, 0).value_or(false);
+}
+
+TEST_CASE("no read fails while a replica behind a balancer is frozen and killed and lags") {
     Server server;
     run_for_real([&]() -> Task<> {
         co_await server.ask("CREATE TABLE one AS SELECT 1");
         const std::string replica = server.conninfo + " port=" + co_await server.order("replica");
         Readers readers;
-        PoolOptions options{.name = "primary",
-                            .maximum = 4,
-                            .fail_fast_after = 1,
-                            .open_timeout = 2s,
-                            .hook_timeout = 200ms};
-        readers.servers.add(pg::pool(server.conninfo, options), {.tier = 1});
-        options.name = "replica";
-        readers.servers.add(pg::pool(replica, options));
+        readers.servers.add(pg::pool(server.conninfo, {.name = "primary"}), {.tier = 1});
+        readers.servers.add(pg::pool(replica, {.name = "replica"}), {.healthy = has_caught_up});
+        const auto tell_replica = [&](const char* sql) -> Task<> {
+            auto db = (co_await pg::connect(replica)).value();
+            (co_await db.query(sql)).value();
+        };
 
         co_await scope([&](Scope& load) -> Task<> {
             for (int i = 0; i < 8; ++i) load.spawn(readers.keep_reading());
-            for (const bool freezes : std::array{false, true}) {
+            for (const bool freezes : std::array{true, false}) {
                 co_await readers.until_served_by(1, 200);
                 co_await server.order(freezes ? "freeze" : "QUIT");
                 co_await readers.until_served_by(0, 200);
                 co_await server.order(freezes ? "thaw" : "start");
             }
+            co_await readers.until_served_by(1, 200);
+            co_await tell_replica("SELECT pg_wal_replay_pause()");
+            co_await server.ask("CREATE TABLE many AS SELECT generate_series(1, 20000)");
+            co_await readers.until_served_by(0, 200);
+            CHECK(mentions(readers.servers.describe(), "its test has failed\n"));
+            co_await tell_replica("SELECT pg_wal_replay_resume()");
             co_await readers.until_served_by(1, 200);
             load.cancel();
         });

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <algorithm>
-#include <lend/balancer/core/acquire.hpp>
-#include <lend/balancer/core/search.hpp>
-#include <memory>
-#include <stdexcept>
+#include <lend/balancer/core/request.hpp>
+#include <lend/balancer/options.hpp>
+#include <lend/pool/pool.hpp>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -17,8 +15,7 @@ namespace lend {
 /// A copyable, thread-safe handle.
 template <std::move_constructible Resource, class Failure = std::error_code>
 class Balancer : public detail::Lending<Balancer<Resource, Failure>, Resource> {
-    using Members = detail::BalancedMembers<Resource, Failure>;
-    using Acquire = detail::BalancedAcquire<Resource, Failure>;
+    using Acquire = detail::QueuedWait<detail::balance::Request<Resource, Failure>>;
 
 public:
     Balancer() = default;
@@ -32,67 +29,51 @@ public:
         const detail::Validator field("MemberOptions");
         field.at_least("tier", options.tier, 0);
         field.at_least("weight", options.weight, 1);
-        std::string name = pool.stats().name;
-        detail::Validator("PoolOptions")
-            .require("name", !name.empty(), "must be set for a member of a Balancer");
-        const auto member =
-            std::make_shared<typename Members::Member>(pool, std::move(name), options);
-        change([&](typename Members::List& list) {
-            if (find(list, member->name) != list.end()) {
-                throw std::invalid_argument("lend: the Balancer has a member named \"" +
-                                            detail::escaped(member->name) + "\" already");
-            }
-            list.push_back(member);
-        });
+        field.require("healthy",
+                      !options.healthy.hook ||
+                          options.healthy.resource == detail::balance::name_of_type<Resource>(),
+                      "must take the resource of the Balancer");
+        detail::balance::add_member(*share_, pool_share_of(pool), options.tier, options.weight,
+                                    std::move(options.healthy.hook));
     }
 
-    /// Sends no later caller to that pool. Its leases and waiters are left alone. False if no
-    /// member has that name.
+    /// Sends no later caller to that pool. Its leases are left alone, and callers who wait for it
+    /// move to another member if there is one. False if no member has that name.
     bool remove(std::string_view name) const {
-        bool was_member = false;
-        change([&](typename Members::List& list) {
-            const auto place = find(list, name);
-            was_member = place != list.end();
-            if (was_member) list.erase(place);
-        });
-        return was_member;
+        return detail::balance::remove_member(*share_, name);
     }
 
     /// As `Pool::acquire`. A caller whose pool fails or stalls moves to another, within its limit.
-    Acquire acquire(Place place = {}) const noexcept { return {share_, {}, place}; }
+    Acquire acquire(Place place = {}) const noexcept { return request(share_, {}, place); }
 
     Acquire acquire(AcquireOptions options, Place place = {}) const noexcept {
-        return {share_, options, place};
+        return request(share_, options, place);
     }
 
-    /// Of each member, in the order that they were added.
+    /// Of each member, in the order that they were added. Callers who wait for any member are
+    /// spread over those in use.
     [[nodiscard]] std::vector<Stats> stats() const {
-        const auto list = share_->current();
         std::vector<Stats> all;
-        all.reserve(list->size());
-        for (const auto& member : *list) all.push_back(member->pool.stats());
+        for (detail::balance::MemberReport& member : members_of(*this))
+            all.push_back(std::move(member.stats));
         return all;
     }
 
     /// A line for each member, which says whether it is set aside, and why.
     [[nodiscard]] std::string describe() const {
-        const auto list = share_->current();
-        std::string text = "balancer: " + std::to_string(list->size()) +
-                           (list->size() == 1 ? " pool\n" : " pools\n");
-        for (const auto& member : *list) {
-            const Stats stats = member->pool.stats();
+        const std::vector<detail::balance::MemberReport> members = members_of(*this);
+        std::string text = "balancer: " + std::to_string(members.size()) +
+                           (members.size() == 1 ? " pool\n" : " pools\n");
+        for (const detail::balance::MemberReport& member : members) {
+            const Stats& stats = member.stats;
             const detail::Counts counts{stats.maximum, stats.lent, stats.opening, stats.servicing,
                                         stats.waiting};
-            text += "  \"" + detail::escaped(member->name) + "\", tier " +
-                    std::to_string(member->options.tier) + ", weight " +
-                    std::to_string(member->options.weight) + ": " + detail::text_of(counts);
-            const detail::TimePoint time = now();
-            const detail::Guard guard(member->lock);
-            if (const detail::MemberHealth& health = member->health; health.is_set_aside()) {
-                text += "; set aside for " +
-                        detail::text_of(detail::between(health.set_aside_at(), time)) + ": " +
-                        detail::escaped(health.reason());
-            }
+            text += "  \"" + detail::escaped(stats.name) + "\", tier " +
+                    std::to_string(member.tier) + ", weight " + std::to_string(member.weight) +
+                    ": " + detail::text_of(counts);
+            if (member.set_aside_for)
+                text += "; set aside for " + detail::text_of(*member.set_aside_for) + ": " +
+                        detail::escaped(member.reason);
             text += '\n';
         }
         return text;
@@ -101,28 +82,17 @@ public:
 private:
     friend detail::Lending<Balancer, Resource>;
 
-    static Acquire request(const std::shared_ptr<Members>& share, AcquireOptions options,
-                           Place place, const detail::State* avoided) noexcept {
-        return {share, options, place, avoided};
+    [[nodiscard]] friend std::vector<detail::balance::MemberReport> members_of(
+        const Balancer& balancer) {
+        return detail::balance::report_on_members(*balancer.share_);
     }
 
-    [[nodiscard]] static typename Members::List::iterator find(typename Members::List& list,
-                                                               std::string_view name) noexcept {
-        return std::find_if(list.begin(), list.end(),
-                            [name](const auto& member) { return member->name == name; });
+    static Acquire request(const detail::balance::RouterShare& share, AcquireOptions options,
+                           Place place, const detail::State* avoided = nullptr) noexcept {
+        return Acquire({share, options, place, avoided});
     }
 
-    template <std::invocable<typename Members::List&> Edit>
-    void change(Edit edit) const {
-        // Released after the lock, since dropping the last handle of a pool runs its hooks.
-        std::shared_ptr<const typename Members::List> old;
-        const detail::Guard guard(share_->lock);
-        auto list = std::make_shared<typename Members::List>(*share_->list);
-        edit(*list);
-        old = std::exchange(share_->list, std::move(list));
-    }
-
-    std::shared_ptr<Members> share_ = std::make_shared<Members>();
+    detail::balance::RouterShare share_ = detail::balance::start_router();
 };
 
 }  // namespace lend

@@ -24,7 +24,7 @@ class Blocking {
     using ResultOf = std::remove_cvref_t<std::invoke_result_t<F&, Args&...>>;
 
 public:
-    using IsBlocking = void;
+    using Blocked = F;
 
     explicit Blocking(F f) : shared_(std::make_shared<Shared>(std::move(f))) {}
 

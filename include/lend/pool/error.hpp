@@ -43,11 +43,6 @@ public:
     }
 
 private:
-    /// Tells an open that timed out from a caller who did.
-    friend bool is_failed_open(const PoolError& error) noexcept {
-        return error.fault_ && error.fault_->is_answer;
-    }
-
     detail::SharedFault fault_;
     Errc kind_;
 };

@@ -85,8 +85,8 @@ protected:
     PoolShare share_;
 
 private:
-    [[nodiscard]] friend const State* state_of(const Handle& handle) noexcept {
-        return &handle.state();
+    [[nodiscard]] friend const PoolShare& pool_share_of(const Handle& handle) noexcept {
+        return handle.share_;
     }
 
     QueuedWait<GoalRequest<Failure>> reach(Caller::Goal goal) const noexcept {

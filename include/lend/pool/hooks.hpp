@@ -54,7 +54,7 @@ public:
         if constexpr (Kind::template accepts<F>()) {
             if (is_unset(f)) return;
             if constexpr (Awaitable<decltype(Kind::call(f, std::declval<Slot&>()))>) {
-                erased_.blocks = requires { typename F::IsBlocking; };
+                erased_.blocks = requires { typename F::Blocked; };
                 erased_.awaitable = [f = std::move(f)](Slot& slot) mutable {
                     return await(f, slot);
                 };
@@ -180,7 +180,7 @@ struct ResourceHookKind {
         } else {
             using R = typename Outcome<std::invoke_result_t<F&, Resource&>>::type;
             constexpr bool fits = Its == Role::close || std::is_convertible_v<R, bool>;
-            static_assert(fits, "lend: check and reset must return bool or Task<bool>");
+            static_assert(fits, "lend: check, reset and healthy must return bool or Task<bool>");
             return fits;
         }
     }

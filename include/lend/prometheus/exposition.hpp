@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <lend/pool/stats.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -44,13 +45,19 @@ namespace lend::detail {
 /// Prometheus's text format, one family of samples at a time.
 class Exposition {
 public:
-    void add(const Stats& stats) {
+    /// What a balancer has to say of one of its members.
+    struct Standing {
+        bool is_set_aside;
+        std::ptrdiff_t times_set_aside;
+    };
+
+    void add(const Stats& stats, std::optional<Standing> standing = std::nullopt) {
         // OpenTelemetry requires a name, and two series with the same labels would fail the scrape.
         const std::string name = stats.name.empty() ? "unnamed" : label_value(stats.name);
         std::string unique = name;
         while (!copies_.emplace(unique, 1).second)
             unique = name + '#' + std::to_string(++copies_[name]);
-        pools_.push_back({stats, "db_client_connection_pool_name=\"" + unique + '"'});
+        pools_.push_back({stats, "db_client_connection_pool_name=\"" + unique + '"', standing});
     }
 
     [[nodiscard]] std::string text() && {
@@ -89,6 +96,7 @@ public:
                 sample(pool, "", label, pool.stats.dropped_by_reason[i]);
             }
         }
+        if (pools_.front().standing) add_standings();
         return std::move(text_);
     }
 
@@ -96,6 +104,7 @@ private:
     struct Named {
         Stats stats;
         std::string label;
+        std::optional<Standing> standing;
     };
 
     /// Whatever the locale.
@@ -135,6 +144,13 @@ private:
             sample(pool, "_sum", "", values.sum.count());
             sample(pool, "_count", "", values.count);
         }
+    }
+
+    void add_standings() {
+        family("lend_set_aside", "gauge", "Whether the balancer has set the pool aside.");
+        for (const Named& pool : pools_) sample(pool, "", "", pool.standing->is_set_aside ? 1 : 0);
+        family("lend_times_set_aside_total", "counter", "Times that it has been set aside.");
+        for (const Named& pool : pools_) sample(pool, "", "", pool.standing->times_set_aside);
     }
 
     std::vector<Named> pools_;

@@ -73,3 +73,7 @@ static_assert(!std::is_copy_assignable_v<lend::Lease<int>>);
 using Parsed = lend::Result<int, ParseError>;
 static_assert(
     std::is_same_v<std::common_type_t<Parsed, lend::Result<Parsed>>, lend::Result<Parsed>>);
+
+#ifdef HEALTHY
+const lend::MemberOptions tested{.healthy = [](auto&) { return true; }};
+#endif

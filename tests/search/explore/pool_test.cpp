@@ -225,15 +225,17 @@ inline Task<> ask_without_end() {
         is_plain ? Keyed::of(total, options, open_now) : Keyed::of(total, options, open);
 
     const int lowest = choose(3) - 1;
+    const int fresh_one_in = one_in(2) ? 2 : 8;
     std::vector<Regular> regulars(4 + choose(9U));
     for (Regular& each : regulars) {
-        each = {
-            choose(keys),
-            {.priority = lowest + (one_in(4) ? 0 : 1), .tenant = choose(4U), .fresh = one_in(8)},
-            keys == 1 ? some_time() : 1ms * (4 + choose(5)),
-            one_in(2) ? 0s : Duration(500us * choose(4)),
-            one_in(6) ? some_time() : forever,
-            one_in(6)};
+        each = {choose(keys),
+                {.priority = lowest + (one_in(4) ? 0 : 1),
+                 .tenant = choose(4U),
+                 .fresh = one_in(fresh_one_in)},
+                keys == 1 ? some_time() : 1ms * (4 + choose(5)),
+                one_in(2) ? 0s : Duration(500us * choose(4)),
+                one_in(6) ? some_time() : forever,
+                one_in(6)};
     }
     const auto is_outranked = [&](const Regular& regular) {
         return std::ranges::any_of(regulars, [&](const Regular& other) {

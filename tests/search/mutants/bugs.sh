@@ -7,7 +7,7 @@ bug 'a slot is leaked when its caller is unwound after the grant' pool/core/acqu
     'end_lease(slot, DropReason::none);' \
     ''
 bug 'try_acquire jumps the queue of a pool' pool/core/state.hpp \
-    '!group.queue.can_take(Bare ? 1 : group.limits.lend_from)' 'group.idle.size() < group.limits.lend_from'
+    '!group.queue.can_take(Bare || is_urgent ? 1 : group.limits.lend_from)' 'group.idle.size() < group.limits.lend_from'
 bug 'a give-back goes to the youngest caller' pool/core/give_back.hpp \
     'Caller& oldest = group.queue.pop_oldest();' \
     'Caller& oldest = *group.queue.at(group.queue.waiting() - 1); group.queue.remove(oldest);'
@@ -56,16 +56,38 @@ bug 'new options do not reach the idle resources' pool/manager/reconfigure.hpp \
     'if (has_new_lifetime) pool.outcomes.draw_lifetime(slot);' ''
 bug 'a key waits for ever beside a resource that has reached min_lifetime' pool/keyed/shared_total.hpp \
     'state_.remind(group, group.all_young_until);' ''
-bug 'the fast path lends the reserve' pool/core/state.hpp 'Bare ? 1 : group.limits.lend_from' '1'
+bug 'the fast path lends the reserve' pool/core/state.hpp 'Bare || is_urgent ? 1 : group.limits.lend_from' '1'
 bug 'a lower priority goes first' pool/core/order.hpp \
     '{-std::int64_t{caller.priority()},' '{std::int64_t{caller.priority()},'
-bug 'what a tenant holds does not count' pool/core/order.hpp 'tenant.held, tenant.used' '0, tenant.used'
+bug 'what a tenant holds does not count' pool/core/order.hpp 'is_owed ? -1 : tenant.held' '0'
 bug 'the fast path hands a resource past a ranked caller' pool/manager/planner.hpp \
-    'group.order.is_first_come_first_served() &&' 'true || group.order.has_ranked_waiters() && !state_.stopped &&'
+    'if (!group.counts_leases()) limits.generation = limits.counted_generation;' \
+    'if (!state_.stopped) limits.generation = group.generation;'
+bug 'a key is as old as a waiter whom it starves' pool/keyed/shared_total.hpp \
+    'std::max(group.order.oldest().ticket(), group.newest_served)' 'group.order.oldest().ticket()'
+bug "a tenant's next caller takes the turn of its fresh one" pool/manager/outcomes.hpp \
+    'group.order.note_turn(caller);' ''
 bug 'min_idle fights max_idle' pool/manager/outcomes.hpp \
     'group.spare_limits.restrain(options_, now());' ''
 bug 'min_idle fights idle_timeout' pool/core/timing.hpp \
     'later(surplus_since, idle_since)' 'idle_since'
+
+bug 'a balancer forgets a lease that ends' balancer/core/dispatcher.hpp \
+    'if (!lobby.empty()) dispatch(wakes);' ''
+bug 'a member is sent callers beyond its room' balancer/core/rotation.hpp \
+    'if (!has_room || !member.turn.has_room)' 'if (!member.turn.has_room)'
+bug 'no member is blamed for its failures' balancer/core/failures.hpp \
+    'return is_suspect_ && others_work ?' 'return false ?'
+bug 'a silent member is fed for ever' balancer/core/referee.hpp 'return member.unanswered >= 2 &&' 'return false &&'
+bug 'one long lease makes a member silent' balancer/core/referee.hpp \
+    '> member.pace.patience(usual_pace_);' '> Duration();'
+bug 'trials never get rarer' balancer/core/referee.hpp 'gap_ = std::min(4 * gap_, widest_gap);' ''
+bug 'a tier that fails is never left' balancer/core/referee.hpp \
+    'return failing_tier_ ? roster_.standby_for(*failing_tier_) : nullptr;' 'return nullptr;'
+bug 'a member that refuses is not set aside' balancer/core/reviews.hpp \
+    'set_aside(member, Trouble::refusal, now);' ''
+bug 'a caller never leaves a member that has stalled' balancer/core/visits.hpp \
+    'while (looks_.gather_due(now) > 0)' 'while (looks_.gather_due(now) > 0 && (void(looks_.take_due()), true)) {} while (false)'
 
 bug 'a cancelled request for permits leaves the next one asleep' sync/permit.hpp \
     'state_->refuse(*this, why, wakes);' 'return state_->refuse(*this, why, wakes);'

@@ -1,134 +1,198 @@
 #pragma once
 
-#include <chrono>
-#include <cmath>
-#include <lend/base/platform/clock.hpp>
-#include <lend/base/support/backoff.hpp>
-#include <lend/pool/stats.hpp>
-#include <optional>
+#include <atomic>
+#include <lend/balancer/core/failures.hpp>
+#include <lend/balancer/core/pace.hpp>
+#include <lend/balancer/core/seeker.hpp>
+#include <lend/pool/core/state.hpp>
+#include <memory>
 #include <string>
 
-// What a `Balancer` knows of one member. It learns all of it from the pool's statistics and errors.
+namespace lend::detail::balance {
 
-namespace lend::detail {
+class Referee;
+class Roster;
+class Rotation;
+class Router;
+struct OnlyReserve;
 
-/// A pool's recent use time, as in Finagle's peak EWMA: a rise counts at once, and then decays.
-class UseTime {
-public:
-    using Seconds = std::chrono::duration<double>;
-
-    /// Null if no lease has said anything for a while. The member is then tried as an equal.
-    [[nodiscard]] std::optional<Seconds> update(const Stats& stats, TimePoint now) noexcept {
-        const Histogram& uses = stats.use_time;
-        // The pool's clock is coarse, so only a sum of many short leases says how long they take.
-        if (uses.count > sampled_count_ && uses.sum - sampled_sum_ >= longest_tick) {
-            note((uses.sum - sampled_sum_) / static_cast<double>(uses.count - sampled_count_), now);
-            sampled_count_ = uses.count;
-            sampled_sum_ = uses.sum;
-        }
-
-        // A server that has frozen ends no lease, so one that is out counts by its age. That stops
-        // after a while, since it may be meant to last.
-        const Duration age = between(unanswered_since_, now);
-        if (uses.count > ended_ || age > std::chrono::seconds(1)) {
-            ended_ = std::max(ended_, uses.count);
-            acquired_ = stats.acquired;
-            unanswered_since_ = never;
-        } else if (stats.acquired > acquired_) {
-            unanswered_since_ = earlier(unanswered_since_, now);
-            if (age.to_chrono() > decayed(now) && age > std::chrono::milliseconds(1))
-                note(age.to_chrono(), now);
-        }
-        if (now >= after(noted_at_, memory) || peak_ == Seconds()) return std::nullopt;
-        return decayed(now);
+/// A pool's own account of itself, which takes constant time.
+struct Vitals {
+    /// Under the pool's lock. A resource that is being reset or closed is room: it soon will be.
+    [[nodiscard, gnu::always_inline]] static Vitals of(const Group& group) noexcept {
+        const State& state = group.state;
+        const bool is_closed = state.stopped || state.is_draining;
+        const std::ptrdiff_t unlent = state.maximum - group.leases.size();
+        const std::ptrdiff_t unreserved =
+            state.options.reserved == 0
+                ? unlent
+                : std::min(unlent,
+                           group.allowance() + group.slots.servicing() - group.slots.checking());
+        const std::ptrdiff_t callers = group.callers();
+        const std::ptrdiff_t before_urgent =
+            callers - group.queue.waiting() + group.order.urgent_waiters();
+        // A closed pool has an answer for everyone.
+        return {.room = is_closed ? unlimited / 2 : std::min(unreserved, unlimited / 2) - callers,
+                .urgent_room =
+                    is_closed ? unlimited / 2 : std::min(unlent, unlimited / 2) - before_urgent,
+                .callers = callers,
+                .proofs = group.proofs,
+                .ended_leases = group.totals.ended_leases(),
+                .is_full = unreserved <= 0,
+                .is_closed = is_closed,
+                .slow_step = group.slots.opening() > 0     ? "an open"
+                             : group.slots.servicing() > 0 ? "a hook"
+                                                           : "a retried open",
+                .fails_fast = group.breaker.failed_uses() > 0 &&
+                              group.breaker.is_tripped(state.options.fail_fast_after)};
     }
 
-private:
-    static constexpr std::chrono::seconds decay_time{5};
-    static constexpr std::chrono::seconds memory{20};
-
-    [[nodiscard]] Seconds decayed(TimePoint now) const noexcept {
-        const Duration since = between(noted_at_, now);
-        if (since >= memory) return {};
-        return peak_ * std::exp(-(Seconds(since.to_chrono()) / decay_time));
+    [[nodiscard]] std::ptrdiff_t room_for(bool is_urgent) const noexcept {
+        return is_urgent ? urgent_room : room;
     }
 
-    void note(Seconds use, TimePoint now) noexcept {
-        peak_ = std::max(use, decayed(now));
-        noted_at_ = now;
+    void take_room(std::ptrdiff_t count) noexcept {
+        room -= count;
+        urgent_room -= count;
     }
 
-    Seconds peak_{};
-    TimePoint noted_at_{};
-    Seconds sampled_sum_{};  // these two are the pool's totals at the last sample
-    std::ptrdiff_t sampled_count_ = 0;
-    std::ptrdiff_t ended_ = 0;  // and these at the last time that a lease was seen to end
-    std::ptrdiff_t acquired_ = 0;
-    TimePoint unanswered_since_ = never;
+    std::ptrdiff_t room = 0;  // for callers who need not wait for a lease to end
+    std::ptrdiff_t urgent_room = 0;
+    std::ptrdiff_t callers = 0;
+    std::ptrdiff_t proofs = 0;
+    std::ptrdiff_t ended_leases = 0;
+    bool is_full = false;  // of leases
+    bool is_closed = false;
+    const char* slow_step = "";  // what a caller would be waiting for
+    bool fails_fast = false;     // for its failed leases
 };
 
-/// Whether a member is set aside, and when it is probed.
-class MemberHealth {
-public:
-    [[nodiscard]] bool is_set_aside() const noexcept { return look_at_ != never; }
-    [[nodiscard]] const std::string& reason() const noexcept { return reason_; }
-    [[nodiscard]] TimePoint set_aside_at() const noexcept { return changed_at_; }
+[[nodiscard]] inline std::string text_of_stall(const char* slow_step, Duration span) {
+    return slow_step + (" has stalled for " + text_of(span));
+}
 
-    void set_aside(std::string reason, const Stats& stats, TimePoint now,
-                   std::uint64_t draw) noexcept {
-        reason_ = std::move(reason);
-        if (is_set_aside()) return;
-        // One that fails again soon after its return goes on from its last pause.
-        if (between(changed_at_, now) > backoff.longest) pause_ = {};
-        changed_at_ = now;
-        opened_ = stats.opened;
-        pause(now, draw);
-        look_at_ = probe_at_;
-    }
-
-    /// A caller has waited in vain since `began`. Gives for how long callers have, one after
-    /// another.
-    [[nodiscard]] Duration note_stall(const Stats& stats, TimePoint began, TimePoint now) noexcept {
-        const std::ptrdiff_t progress = stats.acquired + stats.opened;
-        if (std::exchange(progress_, progress) != progress) stalled_since_ = began;
-        return between(stalled_since_, now);
-    }
-
-    void bring_back(TimePoint now) noexcept {
-        if (std::exchange(look_at_, never) != never) changed_at_ = now;
-    }
-
-    /// True, for one caller, if it is time to `review`.
-    [[nodiscard]] bool claim_review(TimePoint now) noexcept {
-        if (now < look_at_) return false;
-        look_at_ = after(now, backoff.first);
-        return true;
-    }
-
-    /// Brings it back if it has a resource to show. True if it must be probed instead.
-    [[nodiscard]] bool review(const Stats& stats, TimePoint now, std::uint64_t draw) noexcept {
-        if (stats.idle > 0 || stats.opened > opened_) bring_back(now);
-        if (!is_set_aside() || now < probe_at_) return false;
-        pause(now, draw);
-        return true;
-    }
-
-private:
-    static constexpr Backoff backoff{std::chrono::milliseconds(100), std::chrono::seconds(5)};
-
-    void pause(TimePoint now, std::uint64_t draw) noexcept {
-        pause_ = backoff.next(pause_);
-        probe_at_ = after(now, shortened(pause_, 2, draw));
-    }
-
-    std::string reason_;
-    TimePoint changed_at_{};
-    TimePoint look_at_ = never;
-    TimePoint probe_at_{};
-    Duration pause_{};
-    TimePoint stalled_since_{};
-    std::ptrdiff_t progress_ = -1;  // the pool's leases and opens by then
-    std::ptrdiff_t opened_ = 0;     // the pool's total when it was set aside
+/// Callers go to members of the best standing that any has, and of those, to the lowest tier.
+enum class Standing : unsigned char {
+    healthy,
+    doubted,      // it fails some leases or has fallen silent, but is better than a long wait
+    failing,      // it fails most leases, or its test
+    unreachable,  // it lends nothing
 };
 
-}  // namespace lend::detail
+/// One pool in one balancer. The balancer's lock guards all that may change.
+///
+/// The pool keeps it while any of its leases is out. The roster and the callers *hold* it, which
+/// also keeps the pool running.
+struct Member : Watcher, Link<Roster>, Link<Rotation>, Link<OnlyReserve>, Link<Referee>, Deadlined {
+    enum class Verdict : unsigned char {
+        passed,   // or it has no test
+        awaited,  // the first, by callers who have no other member to go to yet
+        pending,
+        failed,
+    };
+    /// What keeps it from lending.
+    enum class Trouble : unsigned char { none, refusal, stall };
+
+    Member(std::shared_ptr<Router> its_router, PoolShare its_pool, int its_tier, int its_weight,
+           SlotHook its_test)
+        : router(std::move(its_router)),
+          name(its_pool.state->name),
+          tier(its_tier),
+          weight(its_weight),
+          pool(std::move(its_pool)),
+          test(std::move(its_test)) {}
+
+    [[nodiscard]] bool is_benched() const noexcept {
+        return credit == 0 || (credit != unlimited && vitals.room <= 0);
+    }
+
+    /// Healthy, and not on trial.
+    [[nodiscard]] bool is_in_good_standing() const noexcept {
+        return credit == unlimited && trouble == Trouble::none && verdict < Verdict::pending &&
+               !vitals.is_closed;
+    }
+
+    [[nodiscard]] Standing standing() const noexcept {
+        if (trouble != Trouble::none || vitals.is_closed) return Standing::unreachable;
+        if (verdict >= Verdict::pending) return Standing::failing;
+        if (!is_benched()) return Standing::healthy;
+        const bool is_hopeless = vitals.fails_fast || (record.is_suspect() && record.rate() >= 0.5);
+        return is_hopeless ? Standing::failing : Standing::doubted;
+    }
+
+    [[nodiscard]] bool has_room(bool is_urgent) const noexcept {
+        return vitals.room_for(is_urgent) > 0 && (verdict != Verdict::awaited || vitals.is_closed);
+    }
+
+    /// It grows whenever the pool shows that it can lend.
+    [[nodiscard]] std::ptrdiff_t progress() const noexcept { return vitals.proofs + visits_served; }
+
+    const std::shared_ptr<Router> router;
+    const std::string name;
+    const int tier;
+    const int weight;
+    PoolShare pool;  // these two end with the last hold
+    SlotHook test;
+    std::atomic<std::ptrdiff_t> arrived{0};  // of those who were sent; it needs no lock
+
+    // `Router` writes these.
+    Vitals vitals;             // less the room of those who are on their way
+    std::ptrdiff_t sent = 0;   // callers, ever
+    std::ptrdiff_t out = 0;    // callers and leases, now
+    std::ptrdiff_t ended = 0;  // leases
+    std::ptrdiff_t visits_served = 0;
+    List<Seeker, Member> visitors;
+    Duration usual_open{};
+
+    // `Roster` and `Rotation` write these.
+    std::shared_ptr<Member> hold;  // null once it is removed
+    Rotation* rotation = nullptr;  // likewise
+    std::ptrdiff_t max_waiters = unlimited;
+    Duration acquire_timeout = forever;
+    Duration shed_after = forever;
+    std::ptrdiff_t times_set_aside = 0;
+    TimePoint set_aside_at = never;
+    struct Turn {
+        double stride = 1;  // the length of each of its rounds
+        double round = 0;   // when its next begins
+        double phase = 0;   // how far into that its turn comes
+        double at = 0;
+        std::size_t seat = 0;
+        bool has_room = false;
+        bool has_only_reserve = false;
+    } turn;
+
+    // `Referee` writes these.
+    Pace pace;
+    FailureRecord record;
+    std::ptrdiff_t credit = unlimited;  // how many more callers it may have, while it is on trial
+    std::uint64_t benched_after = 0;    // the number of the last lease before that
+    std::ptrdiff_t unanswered = 0;      // leases that have begun since one last ended well
+    TimePoint silent_since{};           // when the second of those began
+    TimePoint next_timing{};
+    bool has_just_failed = false;
+    bool is_silent = false;
+    bool has_passed_a_trial = false;
+
+    // `Reviews` writes these.
+    Trouble trouble = Trouble::none;
+    Verdict verdict = Verdict::passed;
+    SharedText refusal;                // the last, if that is its trouble
+    SharedText finding;                // why its test failed, unless that just gave false
+    std::uint64_t trouble_number = 0;  // of its last refusal, among all members'
+    TimePoint refused_at{};
+    TimePoint reached_at{};
+    TimePoint stalled_since{};
+    const char* stalled_step = "";
+    std::ptrdiff_t stalled_progress = -1;
+    Duration pause{};
+    TimePoint probe_at = never;
+    TimePoint test_at = never;
+    TimePoint turn_by = never;
+    bool is_being_tested = false;
+
+protected:
+    ~Member() = default;
+};
+
+}  // namespace lend::detail::balance

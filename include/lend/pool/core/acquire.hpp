@@ -25,7 +25,8 @@ public:
     [[gnu::always_inline]] bool enter(Chain* chain, Asked asked) noexcept {
         // Read before anything atomic, past which the compiler would have to load it again.
         const Place place(place_.file, place_.line);
-        const Request request{group_, group_.state, place, has_limit_ != 0};
+        const std::uint16_t has_limit = has_limit_;
+        const Request request{group_, group_.state, place, has_limit};
         Loop* const loop = chain != nullptr ? &chain->loop() : nullptr;
         Locked locked = request.state.lock.lock_unchecked(loop);
         if (std::is_null_pointer_v<Asked> && request.state.is_bare_at(loop))
@@ -38,7 +39,7 @@ private:
         Group& group;
         State& state;
         const Place& place;
-        bool has_limit;
+        const std::uint16_t& has_limit;
     };
 
     template <std::convertible_to<const AcquireOptions*> Asked>
@@ -49,7 +50,7 @@ private:
         if ((asked != nullptr && asked->fresh) || state.is_inherited) [[unlikely]] {
             return leave_to_slow_path(std::move(locked), chain, asked), false;
         }
-        return take<false>(std::move(locked), {group_, state, place_, has_limit_ != 0}, chain,
+        return take<false>(std::move(locked), {group_, state, place_, has_limit_}, chain,
                            current_loop(), asked);
     }
 
@@ -62,7 +63,7 @@ private:
         Slot* const slot = state.try_lend<Bare>(request.group, request.place, now, asked);
         if (slot == nullptr) return queue_up<Bare>(std::move(locked), chain, asked, now), false;
         // The time that `reusable` takes counts toward a limit, so a stale reading will not do.
-        if (request.has_limit && state.hooks.reusable.plain && !state.is_timed)
+        if (request.has_limit != 0 && state.hooks.reusable.plain && !state.is_timed)
             slot->lease.began = state.clock.read(loop);
         refill_and_unlock<Bare>(std::move(locked), request.group);
         if (!state.hooks.reusable.passes(*slot)) [[unlikely]] {
@@ -129,17 +130,17 @@ private:
 public:
     // The rest of what a `QueueRequest` asks of its attempt.
 
-    void note_limit() noexcept { has_limit_ = true; }
+    void note_limit(const Deadline&) noexcept { has_limit_ = true; }
     [[nodiscard]] bool needs_slow_path() const noexcept {
         return progress_ == Progress::needs_slow_path;
     }
-    [[nodiscard]] Waiter& waiter() noexcept { return caller_; }
+    [[nodiscard]] Caller& waiter() noexcept { return caller_; }
     [[nodiscard]] bool throws() const noexcept { return grant() == nullptr && caller_.throws(); }
     [[nodiscard]] bool launch_at_home(Root& root) {
         return group_.state.slow.launch_at_home(root, HomeVisit::wait);
     }
-    void refuse(Errc why) noexcept {
-        make_caller(nullptr, nullptr, Caller::Where::outside).interrupt(why);
+    void refuse(Errc why, const AcquireOptions* asked = nullptr) noexcept {
+        make_caller(nullptr, asked, Caller::Where::outside).interrupt(why);
     }
 
     [[nodiscard]] Duration default_limit() const noexcept { return group_.state.acquire_timeout(); }
@@ -166,21 +167,37 @@ public:
                 continue;
             }
             refill_and_unlock<false>(std::move(locked), group);
-            if (state.hooks.reusable.passes(*slot)) {
-                state.deliver(*slot, nullptr);
-                return Lease<Resource>(*slot);
-            }
+            if (state.hooks.reusable.passes(*slot)) return lease_of<Resource>(*slot, nullptr);
             end_lease(*slot, DropReason::not_reusable);
         } while (thorough && state.slow.refresh(group));
         return std::nullopt;
     }
 
-protected:
     /// Null if it was refused.
     [[nodiscard]] Slot* grant() const noexcept {
         return taken_at_once_ != nullptr ? taken_at_once_ : caller_.slot;
     }
 
+    /// Turns its grant, which is `slot`, into its caller's lease.
+    template <class Resource>
+    [[gnu::always_inline]] Lease<Resource> take_lease(Slot& slot,
+                                                      const AcquireOptions* asked) noexcept {
+        slot.state->deliver(slot, asked);
+        // A caller that was granted owns nothing else, so its destructor has nothing to do.
+        taken_at_once_ = nullptr;
+        progress_ = Progress::no_caller;
+        return Lease<Resource>(slot);
+    }
+
+    /// For a slot that has been lent, once that reaches its caller.
+    template <class Resource>
+    [[gnu::always_inline]] static Lease<Resource> lease_of(Slot& slot,
+                                                           const AcquireOptions* asked) noexcept {
+        slot.state->deliver(slot, asked);
+        return Lease<Resource>(slot);
+    }
+
+protected:
     template <class Resource, class Failure>
     [[gnu::always_inline]] Result<Lease<Resource>, PoolError<Failure>> finish_as(
         const AcquireOptions* asked) {
@@ -189,11 +206,7 @@ protected:
             caller_.details->hit_enclosing_limit = false;  // it has an answer after all
             return fail(caller_.error<Failure>());
         }
-        slot->state->deliver(*slot, asked);
-        // A caller that was granted owns nothing else, so its destructor has nothing to do.
-        taken_at_once_ = nullptr;
-        progress_ = Progress::no_caller;
-        return Lease<Resource>(*slot);
+        return take_lease<Resource>(*slot, asked);
     }
 
     /// Null unless a limit around its task has unwound it. That then counts as a timeout.

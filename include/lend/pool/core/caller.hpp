@@ -63,7 +63,7 @@ public:
     static constexpr std::uint64_t lowest_ticket = std::uint64_t{1} << ticket_bits;
     static constexpr std::uint64_t first_ticket = lowest_ticket + lowest_ticket / 2;
 
-    [[gnu::always_inline]] Caller(Lock& lock, SlowPath& slow, Chain* chain, Group* its_group,
+    [[gnu::always_inline]] Caller(Lock& lock, Desk& desk, Chain* chain, Group* its_group,
                                   Place its_place, Where start,
                                   const AcquireOptions* asked = nullptr) noexcept
         : Waiter(lock, chain),
@@ -71,7 +71,7 @@ public:
           place(its_place),
           options(asked),
           where(start),
-          slow_(slow) {}
+          desk_(desk) {}
 
     [[nodiscard]] bool wants_fresh() const noexcept { return options != nullptr && options->fresh; }
     [[nodiscard]] std::uint64_t tag() const noexcept {
@@ -99,15 +99,15 @@ public:
         sequence = static_cast<std::uint64_t>(section) << ticket_bits | number % lowest_ticket;
     }
 
-    void interrupt(Errc why) noexcept final { slow_.interrupt(*this, why); }
-    [[nodiscard]] bool look() noexcept final { return slow_.advance(*this); }
+    void interrupt(Errc why) noexcept final { desk_.interrupt(*this, why); }
+    [[nodiscard]] bool look() noexcept final { return desk_.advance(*this); }
     [[nodiscard]] Duration nap() const noexcept final { return std::chrono::seconds(1); }
-    void stir(bool has_slept) noexcept final { slow_.look_in_on(*this, has_slept); }
+    void stir(bool has_slept) noexcept final { desk_.look_in_on(*this, has_slept); }
 
     /// For a caller that was refused. Throws what its open threw.
     template <class Failure>
     [[nodiscard]] PoolError<Failure> error() const {
-        return {refusal(), slow_.explain(*this, refusal())};
+        return {refusal(), desk_.explain(*this, refusal())};
     }
 
     /// Whether `error` will throw. An open that failed with no fault ran out of memory.
@@ -131,12 +131,13 @@ public:
     std::atomic<Errc> interrupted{};  // while it was arriving or in a hook
     Where where;
     Goal goal = Goal::resource;
-    bool notified = false;  // still queued, but woken to run a plain hook
-    bool had_time = true;   // no limit around its task had passed when it came
+    bool notified = false;      // still queued, but woken to run a plain hook
+    bool had_time = true;       // no limit around its task had passed when it came
+    bool was_admitted = false;  // by a balancer, before any drain began
     std::optional<Refusal> details;
 
 private:
-    SlowPath& slow_;
+    Desk& desk_;
 };
 
 }  // namespace lend::detail

@@ -20,7 +20,6 @@ struct Fault {
     std::error_code code{};                 // the failure, where that is a code
     std::shared_ptr<const void> failure{};  // what `open` returned
     std::exception_ptr exception{};         // what `open` threw
-    bool is_answer = false;  // a caller has been refused with this failure of an open
 };
 
 /// Null stands for a failure that there was no memory to describe.

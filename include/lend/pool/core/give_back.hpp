@@ -20,16 +20,20 @@ public:
     }
 
     /// What `SlowPath::route` tries first for a good resource that is given back, so that a lease
-    /// with a tenant needs no plan either. False, with the lock still held, if it does need one.
+    /// with a tenant or a watcher needs no plan either. False, with the lock still held, if it does
+    /// need one.
     [[gnu::hot, gnu::noinline]] static bool keep_counted(State& state, Slot& slot) noexcept {
         Group& group = *slot.group;
         const TimePoint now = later(slot.idle_since, state.clock.now());
         if (slot.generation != group.limits.counted_generation || group.queue.has_waiters() ||
             slot.lease.has_failed || !may_keep(state, slot, now))
             return false;
-        group.order.note_lease_ended(slot.holding, between(slot.lease.began, now), now);
+        group.order.note_lease_ended(slot.holder, between(slot.lease.began, now), now);
         state.make_idle(group, slot, now);
         group.follow_holders();
+        Wakes wakes;
+        for (const auto& watcher : group.watchers)
+            static_cast<void>(watcher->look_at(group, &slot, wakes));
         state.lock.unlock();
         return true;
     }
@@ -109,6 +113,9 @@ private:
     State& state = *slot.state;
     if (state.is_inherited) return;
     slot.lease.is_unsettled = verdict == DropReason::unsettled;
+    slot.stamp.ending = slot.lease.is_unsettled || slot.lease.has_failed
+                            ? Stamp::Ending::failed
+                            : Stamp::Ending::says_nothing;
     if (slot.lease.is_unsettled && state.resets_unsettled()) return GiveBack::enter(state, slot);
     const bool is_delivered = slot.lease.is_delivered();
     if (state.observer && is_delivered) state.tell_of_return(slot);

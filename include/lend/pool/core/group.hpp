@@ -5,6 +5,7 @@
 #include <lend/pool/core/order.hpp>
 #include <lend/pool/core/timing.hpp>
 #include <lend/pool/core/totals.hpp>
+#include <vector>
 
 namespace lend::detail {
 
@@ -106,7 +107,7 @@ struct FastPathLimits {
     std::ptrdiff_t queue_length = 0;           // callers may join a shorter queue, if none is idle
     std::ptrdiff_t lend_from = 1;              // with fewer idle, the rest are reserved
     std::ptrdiff_t refill_below = 0;           // with fewer idle, a spare must be opened
-    /// As `generation`, but only while nobody waits, and `Order` must hear of each lease that ends.
+    /// As `generation`, but only while nobody waits, for a group that `counts_leases`.
     std::uint64_t counted_generation = no_generation;
 };
 
@@ -196,13 +197,22 @@ struct Group : Link<>, Reminder {
         return eviction(o, unused(), surplus_since, idle.front().idle_since);
     }
 
+    /// Whether `order` or a watcher must hear of each lease that ends.
+    [[nodiscard]] bool counts_leases() const noexcept {
+        return !order.is_first_come_first_served() || !watchers.empty();
+    }
+
     /// A lease that `order` counts has begun or ended on the fast path.
     void follow_holders() noexcept {
-        const bool is_heard = !order.is_first_come_first_served();
-        limits.generation = is_heard ? FastPathLimits::no_generation : limits.counted_generation;
+        limits.generation =
+            counts_leases() ? FastPathLimits::no_generation : limits.counted_generation;
         limits.lend_from = 1 + reserved_idle();
     }
 
+    /// Those of `callers_in_hook` and the queue.
+    [[nodiscard]] std::ptrdiff_t callers() const noexcept {
+        return queue.waiting() + in_hook_.size();
+    }
     [[nodiscard]] std::ptrdiff_t notified() const noexcept { return notified_; }
     [[nodiscard]] const List<Caller, Waiter>& callers_in_hook() const noexcept { return in_hook_; }
 
@@ -227,6 +237,7 @@ struct Group : Link<>, Reminder {
     std::uint64_t generation = 0;         // `invalidate` starts a new one
     std::uint64_t invalidated_after = 0;  // the last ticket before it began
     std::uint64_t newest_served = 0;      // of the tickets that the slow path has served
+    std::ptrdiff_t proofs = 0;  // of a server that answers: opens and checks that have passed
     Breaker breaker;
     SharedFault fault;  // of the last open, if it failed
     Spares spare_limits;
@@ -237,6 +248,7 @@ struct Group : Link<>, Reminder {
     bool needs_plan = false;
     Group* next_in_batch = nullptr;
 
+    std::vector<std::shared_ptr<Watcher>> watchers;  // `Updater` keeps them
     PromisedRoom room;
     mutable Order order{queue, leases.size()};
 

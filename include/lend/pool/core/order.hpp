@@ -93,7 +93,8 @@ public:
             Lane& lane = *caller.lane;
             lane.callers.remove(caller);
             if (lane.callers.empty()) cut_away = lane.refused;
-            if (caller.wants_fresh()) lane.tenant->is_owed_fresh = false;
+            if (caller.wants_fresh() && (*lane.tenant->lanes[1].entry)->second == &caller)
+                lane.tenant->is_owed_fresh = false;
             count(caller, -1);
             lane_changed(*lane.tenant, caller);
         } else if (unranked() == 0) {
@@ -127,37 +128,28 @@ public:
         if (fresh_ == 0) return;
         Tenant& tenant = caller.is_ranked() ? *caller.lane->tenant : tenants_.zero;
         const auto& entry = tenant.lanes[1].entry;
-        tenant.is_owed_fresh =
-            entry && !caller.wants_fresh() && turn_of(*(*entry)->second) < turn_of(caller);
+        if (!entry || caller.wants_fresh() || turn_of(caller) < turn_of(*(*entry)->second)) return;
+        tenant.is_owed_fresh = true;
         tenant_changed(tenant);
     }
 
     /// For a lease that is about to begin. With `reserves`, urgent slots are counted. If memory is
     /// out it is tenant 0's.
-    [[gnu::noinline]] void note_lent(const AcquireOptions& asked, Holding& holding,
+    [[gnu::noinline]] void note_lent(const AcquireOptions& asked, Holder& holder,
                                      bool reserves) noexcept try {
-        holding.is_urgent = reserves && asked.priority > 0;
-        urgent_slots_ += holding.is_urgent ? 1 : 0;
+        holder.is_urgent = reserves && asked.priority > 0;
+        urgent_slots_ += holder.is_urgent ? 1 : 0;
         if (asked.tenant == 0) return;
-        holding.tenant = &tenants_.find_or_add(asked.tenant);
-        ++holding.tenant->held;
+        holder.tenant = &tenants_.find_or_add(asked.tenant);
+        ++holder.tenant->held;
         ++tenants_slots_;
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     }
 
     /// The lease has ended, and so has any reset.
-    void note_lease_ended(Holding& holding, Duration lease, TimePoint now) noexcept {
-        if (is_first_come_first_served()) return;
-        Tenant& tenant = holding.tenant != nullptr ? *holding.tenant : tenants_.zero;
-        tenants_.note_lease(
-            tenant, lease, now, queue_.has_waiters(),
-            holding.tenant == nullptr || unranked() > 0 || leases_ > tenants_slots_);
-        urgent_slots_ -= std::exchange(holding.is_urgent, false) ? 1 : 0;
-        if (std::exchange(holding.tenant, nullptr) != nullptr) {
-            --tenant.held;
-            --tenants_slots_;
-        }
-        tenant_changed(tenant);
+    [[gnu::always_inline]] void note_lease_ended(Holder& holder, Duration lease,
+                                                 TimePoint now) noexcept {
+        if (!is_first_come_first_served()) release(holder, lease, now);
     }
 
     /// The next of those who want a `fresh` resource, or of the others. Null if there is none.
@@ -259,6 +251,18 @@ private:
         const bool is_owed = tenant.is_owed_fresh && caller.wants_fresh();
         return {-std::int64_t{caller.priority()}, is_owed ? -1 : tenant.held, tenant.used.count(),
                 caller.ticket()};
+    }
+
+    void release(Holder& holder, Duration lease, TimePoint now) noexcept {
+        Tenant& tenant = holder.tenant != nullptr ? *holder.tenant : tenants_.zero;
+        tenants_.note_lease(tenant, lease, now, queue_.has_waiters(),
+                            holder.tenant == nullptr || unranked() > 0 || leases_ > tenants_slots_);
+        urgent_slots_ -= std::exchange(holder.is_urgent, false) ? 1 : 0;
+        if (std::exchange(holder.tenant, nullptr) != nullptr) {
+            --tenant.held;
+            --tenants_slots_;
+        }
+        tenant_changed(tenant);
     }
 
     void count(const Caller& caller, std::ptrdiff_t change) noexcept {

@@ -97,7 +97,7 @@ struct GoalRequest {
         }
 
         // It always looks first, so that the pool knows of its limit from the start.
-        static void note_limit() noexcept {}
+        static void note_limit(const Deadline&) noexcept {}
         [[nodiscard]] static bool needs_slow_path() noexcept { return true; }
 
         void refuse(Errc why) noexcept { interrupt(why); }

@@ -5,6 +5,7 @@
 #include <exception>
 #include <lend/base/containers/ordered_list.hpp>
 #include <lend/base/place.hpp>
+#include <lend/pool/core/watcher.hpp>
 #include <lend/pool/error.hpp>
 #include <lend/pool/options.hpp>
 #include <lend/task/chain/branch.hpp>
@@ -17,7 +18,6 @@ namespace lend::detail {
 class State;
 struct Group;
 struct InPool;
-struct Tenant;
 
 /// A slot or a group, which the pool's timer looks at no later than it must, and maybe earlier.
 struct Reminder : Deadlined {
@@ -48,12 +48,6 @@ enum class Purpose : unsigned char {
     none,       // a caller runs it, and is out of the queue meanwhile; or there is none
 };
 
-/// Whom an `Order` counts a lease against.
-struct Holding {
-    Tenant* tenant = nullptr;  // unless that is 0
-    bool is_urgent = false;    // its holder has a priority above 0, in a pool with `reserved`
-};
-
 /// A slot's latest lease. `State::lend` begins it, and from then on it is its holder's to write.
 struct LeaseRecord {
     enum class Delivery : unsigned char { pending, done, tagged };
@@ -66,7 +60,7 @@ struct LeaseRecord {
     }
 
     [[nodiscard]] bool is_delivered() const noexcept {
-        return delivery.load(std::memory_order_relaxed) != Delivery::pending;
+        return delivery.load(std::memory_order_acquire) != Delivery::pending;
     }
 
     [[nodiscard]] std::uint64_t tag() const noexcept {
@@ -167,7 +161,8 @@ struct Slot : Link<>, Link<InPool>, Sequenced, Reminder {
     std::ptrdiff_t leaking_use = -1;           // for `Planner`: the lease that it has reported
     std::shared_ptr<Slot*> self_link;          // how a lost resource finds it; null once dropped
     std::weak_ptr<std::unique_ptr<Slot>> pin;  // see `pin_for`
-    Holding holding;                           // for `Order`
+    Stamp stamp;
+    Holder holder;  // for `Order`
     Slot* next_in_batch = nullptr;
 
 private:

@@ -19,9 +19,25 @@ enum class HomeVisit : unsigned char {
     plain_work,
 };
 
+/// Whoever decides what becomes of a `Caller`: its pool, or a balancer.
+class Desk {
+public:
+    /// Takes a caller as far as it can go, running the plain hooks that it needs on this thread.
+    /// True if it is done; otherwise it is asleep in its queue.
+    [[nodiscard]] virtual bool advance(Caller& caller) noexcept = 0;
+    virtual void interrupt(Caller& caller, Errc why) noexcept = 0;
+    /// Explains a refusal, and tells the observer. Throws what the caller's open threw.
+    [[nodiscard]] virtual SharedFault explain(const Caller& caller, Errc why) const = 0;
+    /// For a thread that has been blocked for another second, or is about to be during exit.
+    virtual void look_in_on(Caller& caller, bool has_slept) noexcept = 0;
+
+protected:
+    ~Desk() = default;
+};
+
 /// What the fast path calls when it cannot finish alone. `Manager` implements it. The calls are
 /// virtual so that, even with headers alone, a file that just borrows compiles none of them.
-class SlowPath {
+class SlowPath : public Desk {
 public:
     // These two are called with the lock held. Those that take `Locked` release it.
 
@@ -36,12 +52,6 @@ public:
                        bool was_given_back) noexcept = 0;
     virtual void reset_at_home(Locked locked, Slot& slot) noexcept = 0;
 
-    /// Takes a caller as far as it can go, running the plain hooks that it needs on this thread.
-    /// True if it is done; otherwise it is asleep in its queue.
-    [[nodiscard]] virtual bool advance(Caller& caller) noexcept = 0;
-    virtual void interrupt(Caller& caller, Errc why) noexcept = 0;
-    /// Explains a refusal, and tells the observer. Throws what the caller's open threw.
-    [[nodiscard]] virtual SharedFault explain(const Caller& caller, Errc why) const = 0;
     /// Tells the observer of a caller whom a limit around its task has unwound.
     virtual void report_enclosing_limit(const Caller& caller) const noexcept = 0;
     /// For `try_acquire`: drops or checks the next idle resource as needed. True if it can be lent
@@ -50,8 +60,6 @@ public:
     /// Starts `root` at home, for a caller that has no executor. False if the home will not do.
     /// Throws if there can be no home.
     [[nodiscard]] virtual bool launch_at_home(Root& root, HomeVisit visit) = 0;
-    /// For a thread that has been blocked for another second, or is about to be during exit.
-    virtual void look_in_on(Caller& caller, bool has_slept) noexcept = 0;
 
 protected:
     ~SlowPath() = default;
@@ -74,5 +82,13 @@ void reconfigure_pool(State& state, const Function<void(PoolOptions&)>& change);
 void invalidate_pool(State& state, Group* only = nullptr) noexcept;
 [[nodiscard]] Stats stats_of_pool(State& state);
 [[nodiscard]] std::string describe_pool(State& state);
+
+// What a balancer calls besides.
+
+/// The pool keeps `watcher` until that has finished.
+void watch_pool(Group& group, std::shared_ptr<Watcher> watcher);
+/// See `Planner::probe`.
+[[nodiscard]] bool probe_pool(Group& group) noexcept;
+void report_stall(const Group& group) noexcept;
 
 }  // namespace lend::detail

@@ -123,7 +123,7 @@ public:
         end_idleness(group, slot);
         lend<Bare>(group, slot, place, now, {});
         if (asked != nullptr && (asked->tenant != 0 || (is_urgent && options.reserved > 0))) {
-            group.order.note_lent(*asked, slot.holding, options.reserved > 0);
+            group.order.note_lent(*asked, slot.holder, options.reserved > 0);
             group.follow_holders();
         }
         return &slot;
@@ -160,10 +160,11 @@ public:
         slot.enter(Stage::idle);
         group.queue.release(1);
         ++idle;
-        if (Bare || is_bare) return group.idle.push_back(slot);
+        const bool has_deadlines = !Bare && is_timed;
+        if (!has_deadlines && (Bare || is_bare)) return group.idle.push_back(slot);
         if (!was_checked && group.unused() <= options.min_idle) group.surplus_since = now;
         group.idle.insert(slot);  // after a check or a reset, others may be newer
-        if (is_timed) schedule(group, slot);
+        if (has_deadlines) schedule(group, slot);
     }
 
     /// The slot must enter another stage before the lock is released.
@@ -314,7 +315,7 @@ private:
         lease.began = now;
         lease.waited = waited;
         lease.delivery.store(LeaseRecord::Delivery::pending, std::memory_order_relaxed);
-        if (!Bare && is_timed) remind(slot, after(now, options.leak_after));
+        if (!Bare) remind(slot, after(now, options.leak_after));
     }
 
     [[gnu::noinline]] void tell_of_lease(Event::Kind kind, Duration span,

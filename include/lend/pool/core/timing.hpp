@@ -8,6 +8,9 @@
 
 namespace lend::detail {
 
+/// An open that nobody counts on may be cancelled for its room, once it has lasted so long.
+inline constexpr std::chrono::seconds hung_open{5};
+
 /// Times a standing queue: one in which, without a break, someone has had no resource coming.
 class Shedder {
 public:

@@ -32,6 +32,12 @@ public:
 
     void dropped(DropReason reason) noexcept { ++drops_.at(static_cast<std::size_t>(reason)); }
 
+    [[nodiscard]] std::ptrdiff_t ended_leases() const noexcept { return acquired_; }
+
+    [[nodiscard]] std::chrono::duration<double> mean_open() const noexcept {
+        return opens_.histogram(opened_).sum / static_cast<double>(opened_ > 0 ? opened_ : 1);
+    }
+
     [[nodiscard]] std::chrono::duration<double> mean_use() const noexcept {
         const Histogram uses = uses_.histogram(acquired_);
         return uses.sum / static_cast<double>(uses.count > 0 ? uses.count : 1);

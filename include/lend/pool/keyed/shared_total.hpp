@@ -325,7 +325,6 @@ private:
     }
 
     static constexpr std::chrono::milliseconds slow_open{250};
-    static constexpr std::chrono::seconds hung_open{5};
 
     State& state_;
     Inventory& inventory_;

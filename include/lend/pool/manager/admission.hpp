@@ -21,12 +21,13 @@ public:
             caller.where = Where::queued;
             return waiters_for(caller.goal).push_back(caller);
         }
-        caller.since = denied != nullptr ? denied->lease.began : state_.clock.now();
+        caller.since = denied != nullptr ? denied->lease.began
+                                         : state_.clock.now() - caller.waited().to_chrono();
         caller.take_ticket(denied != nullptr ? ++denials_ : ++state_.last_sequence);
         caller.where = Where::outside;
         caller.had_time = !caller.is_past_enclosing_limit();
-        if (state_.stopped || (state_.is_draining && denied == nullptr))
-            return refuse(caller, Errc::closed);
+        const bool is_new = denied == nullptr && !caller.was_admitted;
+        if (state_.stopped || (state_.is_draining && is_new)) return refuse(caller, Errc::closed);
         Group& group = *caller.group;
         note_reserve(group);
         if (!group.queue.has_waiters()) group.stall.end();  // hand-offs do not note its end
@@ -37,8 +38,7 @@ public:
         move(caller, Where::queued);
         if (caller.done()) return;
         const std::ptrdiff_t uncovered = group.queue.waiting() - covered(group);
-        if (denied == nullptr && uncovered > state_.options.max_waiters)
-            return refuse_one_for(caller);
+        if (is_new && uncovered > state_.options.max_waiters) return refuse_one_for(caller);
         if (uncovered <= 1) group.shedder.note_break();  // hand-offs do not note a break
     }
 

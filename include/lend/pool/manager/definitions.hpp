@@ -65,4 +65,21 @@ LEND_DETAIL_DEFINE std::string describe_pool(State& state) {
     return description(Manager::of(state).inventory);
 }
 
+LEND_DETAIL_DEFINE void watch_pool(Group& group, std::shared_ptr<Watcher> watcher) {
+    {
+        const Guard guard(group.state.lock);
+        group.watchers.push_back(std::move(watcher));
+        group.limits = {.lend_from = group.limits.lend_from};
+    }
+    group.state.slow.plan(Locked(group.state.lock), group);
+}
+
+LEND_DETAIL_DEFINE bool probe_pool(Group& group) noexcept {
+    return Manager::of(group.state).probe(group);
+}
+
+LEND_DETAIL_DEFINE void report_stall(const Group& group) noexcept {
+    Manager::of(group.state).report_stall(group);
+}
+
 }  // namespace lend::detail

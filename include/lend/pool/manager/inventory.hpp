@@ -162,7 +162,7 @@ public:
                 .lent = lent,
                 .opening = group.slots.opening(),
                 .servicing = group.slots.servicing(),
-                .waiting = group.queue.waiting() + group.callers_in_hook().size(),
+                .waiting = group.callers(),
                 .oldest_lease =
                     lent > 0 ? std::optional(group.leases.front().lease.place) : std::nullopt,
                 .failed_leases = group.breaker.failed_uses()};

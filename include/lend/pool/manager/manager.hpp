@@ -84,6 +84,7 @@ private:
         if (was_given_back && verdict == DropReason::none && GiveBack::keep_counted(state, slot))
             return;
         update(std::move(locked), [&] {
+            tell_watcher_of(slot);
             slot.enter(Stage::loose);
             if (was_given_back) outcomes.note_give_back(slot);
             outcomes.route(slot, verdict);
@@ -92,6 +93,7 @@ private:
 
     [[gnu::cold]] void reset_at_home(Locked locked, Slot& slot) noexcept override {
         update(std::move(locked), [&] {
+            tell_watcher_of(slot);
             outcomes.note_give_back(slot);
             inventory.add_job(slot, current_loop());
         });

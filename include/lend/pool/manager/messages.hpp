@@ -95,7 +95,6 @@ inline void tell_of_refusal(const Caller& caller, Errc why, std::string_view tex
     if (!refusal.open_failed && (why == Errc::closed || why == Errc::cancelled)) return nullptr;
     Fault fault = refusal.fault && refusal.carries_fault ? *refusal.fault : Fault();
     fault.text = explanation(caller, why);
-    fault.is_answer = refusal.open_failed;
     if (caller.goal == Caller::Goal::resource && why != Errc::open_failed && why != Errc::closed)
         tell_of_refusal(caller, why, fault.text);
     return std::make_shared<Fault>(std::move(fault));

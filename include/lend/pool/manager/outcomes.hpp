@@ -17,7 +17,7 @@ public:
         Group& group = *slot.group;
         inventory_.needs_plan(group);
         if (slot.came_from() == Stage::lent || slot.came_from() == Stage::resetting)
-            group.order.note_lease_ended(slot.holding, between(slot.lease.began, now()), now());
+            group.order.note_lease_ended(slot.holder, between(slot.lease.began, now()), now());
         note_blame(slot);
         if (verdict == DropReason::none) verdict = state_.reason_to_drop(slot, now());
         if (verdict != DropReason::none) return inventory_.drop(slot, verdict);
@@ -57,6 +57,7 @@ public:
         if (!is_stale) {
             inventory_.effects->old_fault = std::move(group.fault);
             group.breaker.record_open();
+            ++group.proofs;
         }
         group.totals.opened(took);
         const std::uint64_t began = slot.sequence;
@@ -121,6 +122,9 @@ public:
         if (slot.came_from() == Stage::resetting || !slot.hook.only_reusable)
             slot.checked_at = now();
         if (verdict.reason == DropReason::none) slot.lease.is_unsettled = false;
+        if (verdict.reason == DropReason::none && slot.came_from() == Stage::checking &&
+            !slot.hook.only_reusable)
+            ++slot.group->proofs;
         route(slot, verdict.reason);
     }
 
@@ -219,7 +223,7 @@ private:
         Group& group = *slot.group;
         group.order.note_turn(caller);
         if (caller.is_ranked())
-            group.order.note_lent(*caller.options, slot.holding, options_.reserved > 0);
+            group.order.note_lent(*caller.options, slot.holder, options_.reserved > 0);
         group.newest_served = std::max(group.newest_served, caller.ticket());
         admission_.move(caller, Caller::Where::outside);
         state_.hand_to(caller, group, slot, now(),

@@ -33,6 +33,32 @@ public:
         return false;
     }
 
+    /// Looks for proof that the server answers, with no caller: checks what is idle, or opens one
+    /// more. True if an idle resource is proof enough.
+    [[nodiscard]] bool probe(Group& group) noexcept {
+        inventory_.needs_plan(group);
+        drop_unfit_idle(group);
+        if (!group.idle.empty() && !inventory_.is_check_due(group.next_idle(options_.reuse)))
+            return true;
+        outcomes_.check_stalled(group);
+        while (group.opens.supply() > group.queue.waiting())
+            inventory_.set_purpose(group.opens[Purpose::supply].front(), Purpose::stalled);
+        // Opens that hang must leave room for the next probe.
+        const List<Slot>& stalled_opens = group.opens[Purpose::stalled];
+        if (capacity_.free_room(group) <= 1 && !stalled_opens.empty() &&
+            state_.hooks.open.can_be_cancelled() &&
+            between(stalled_opens.front().opened_at, now()) > hung_open)
+            inventory_.abandon(stalled_opens.front());
+        plan::Demand demand = admission_.demand_of(group);
+        demand.waiting = demand.supply + 1;
+        demand.room -= group.room.size();
+        if (plan::opens(options_, demand, now()).for_waiters > 0) {
+            capacity_.reserve(group, group.room.size() + 1);
+            static_cast<void>(begin_open(group, Purpose::stalled));
+        }
+        return false;
+    }
+
     /// The timer has fired. Looks at all that is due, but stops at a leak, which must be reported.
     [[nodiscard]] std::optional<CallerInfo> look_at_what_is_due() noexcept {
         while (inventory_.timers.gather_due(now()) > 0) {
@@ -172,9 +198,9 @@ private:
         const bool only_hands_on = demand.waiting == 0 || demand.supply + group.room.size() == 0;
         if (is_steady && only_hands_on && group.allowance() >= 0)
             limits.counted_generation = group.generation;
-        if (group.order.is_first_come_first_served()) limits.generation = limits.counted_generation;
-        if (is_steady && group.slots.all() >= capacity_.group_maximum() && coming == 0 &&
-            !group.breaker.is_tripped(options_.fail_fast_after))
+        if (!group.counts_leases()) limits.generation = limits.counted_generation;
+        if (is_steady && group.watchers.empty() && group.slots.all() >= capacity_.group_maximum() &&
+            coming == 0 && !group.breaker.is_tripped(options_.fail_fast_after))
             limits.queue_length = options_.max_waiters;
         limits.lend_from += group.reserved_idle();
 

@@ -39,6 +39,20 @@ public:
         update([this] { stop_locked(); });
     }
 
+    [[nodiscard]] bool probe(Group& group) noexcept {
+        bool is_fit = false;
+        update([&] { is_fit = planner_.probe(group); });
+        return is_fit;
+    }
+
+    /// For callers who wait elsewhere.
+    void report_stall(const Group& group) noexcept {
+        update([&] {
+            if (!group.leases.empty() && state.options.leak_after == forever)
+                planner_.stalled = CallerInfo::of(group.leases.front(), state.clock.now());
+        });
+    }
+
     /// Asserts that all is as it should be. It looks at every group.
     void audit() const noexcept {
         if (const Guard guard(state.lock); !state.is_inherited) planner_.audit();
@@ -57,6 +71,12 @@ protected:
 
     /// On the runner's thread, with no lock.
     virtual void start_job(JobRunner& runner, Slot& slot) noexcept = 0;
+
+    /// The one who arranged a lease hears how it has ended before it hears of the room.
+    void tell_watcher_of(Slot& slot) const noexcept {
+        if (Watcher* const watcher = slot.stamp.watcher)
+            static_cast<void>(watcher->look_at(*slot.group, &slot, inventory.effects->wakes));
+    }
 
     void stop_locked() noexcept {
         if (std::exchange(state.stopped, true)) return;
@@ -114,9 +134,24 @@ private:
     /// Runs the plan, and stops a draining pool once its last waiter has gone.
     void run_plan() noexcept {
         planner_.run();
-        if (!state.is_draining || state.waiting > 0 || state.stopped) return;
+        const bool expects_callers = tell_watchers();
+        if (!state.is_draining || state.waiting > 0 || expects_callers || state.stopped) return;
         stop_locked();
-        planner_.run();
+        run_plan();
+    }
+
+    /// True if one is sending callers. Only a `Pool`, which has one group, has any.
+    [[nodiscard]] bool tell_watchers() noexcept {
+        if (is_keyed) return false;
+        Group& group = inventory.groups.front();
+        bool expects_callers = false;
+        std::erase_if(group.watchers, [&](const std::shared_ptr<Watcher>& watcher) {
+            const Watcher::Answer answer =
+                watcher->look_at(group, nullptr, inventory.effects->wakes);
+            expects_callers = expects_callers || answer == Watcher::Answer::sends_callers;
+            return answer == Watcher::Answer::has_finished;
+        });
+        return expects_callers;
     }
 
     void moved_to(Loop* loop) noexcept override { state.follow(loop); }

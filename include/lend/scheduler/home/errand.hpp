@@ -16,8 +16,15 @@ public:
 
     /// It is cancelled when `loop` stops running. False if the loop is stopping already.
     static bool start(Loop& loop, D description) {
+        return start([&loop](Root& root) { return root.launch(loop, true); },
+                     std::move(description));
+    }
+
+    /// The same, on a loop that `launch` picks.
+    template <std::predicate<Root&> Launch>
+    static bool start(Launch launch, D description) {
         auto errand = std::make_unique<Errand>(std::move(description));
-        if (!errand->launch(loop, true)) return false;
+        if (!launch(*errand)) return false;
         static_cast<void>(errand.release());  // it deletes itself
         return true;
     }

@@ -10,6 +10,7 @@
 namespace lend::detail {
 
 class Chain;
+class Deadline;
 class Root;
 
 enum class Step : unsigned char {
@@ -90,8 +91,8 @@ concept HasDefaultLimit = requires(const A& attempt) { attempt.default_limit(); 
 
 /// An attempt whose `enter` may leave work for `Waiter::look`, which then runs under its limits.
 template <class A>
-concept LooksFirst = requires(A& attempt) {
-    attempt.note_limit();  // before `enter`, if the wait has one of its own
+concept LooksFirst = requires(A& attempt, const Deadline& limit) {
+    attempt.note_limit(limit);  // before `enter`, if the wait has one; it stays until then
     { attempt.needs_slow_path() } noexcept -> std::same_as<bool>;
 };
 

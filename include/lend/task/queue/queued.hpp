@@ -80,19 +80,10 @@ public:
     }
 
     /// For a plain thread that is under a limit and a token, as a task may be: the wait's default
-    /// limit holds too. After each `period` it is cancelled unless `goes_on`, which must not throw.
-    template <std::predicate GoesOn = std::true_type>
-    Value wait_until(TimePoint due, const std::stop_token& token, Duration period = forever,
-                     GoesOn goes_on = {}) {
-        auto limited = within(default_limit()).until(due).cancel_on(token);
-        typename decltype(limited)::Operation operation(limited.for_plain_thread());
-        if (!operation.enter(nullptr))
-            operation.waiter().block(operation.deadline(), period, goes_on);
-        return operation.finish();
+    /// limit holds too.
+    Value wait_until(TimePoint due, const std::stop_token& token) {
+        return within(request_.default_limit()).until(due).cancel_on(token).wait();
     }
-
-    /// What limits it if it is given no limit of its own.
-    [[nodiscard]] Duration default_limit() const { return request_.default_limit(); }
 
     [[nodiscard]] std::optional<Value> try_now() noexcept
         requires(Tokens == 0 && HasShortcut<Request>)
@@ -198,8 +189,11 @@ public:
         : attempt_(std::move(wait.request_)),
           limit_(wait.limit_),
           tokens_(std::move(wait.tokens_)) {
-        if constexpr (LooksFirst<Attempt> && std::is_same_v<Limit, Deadline>) attempt_.note_limit();
+        if constexpr (LooksFirst<Attempt> && std::is_same_v<Limit, Deadline>)
+            attempt_.note_limit(limit_);
     }
+
+    [[gnu::always_inline]] ~QueuedOperation() = default;
 
     [[gnu::always_inline]] Step start(Chain& chain) noexcept {
         if (enter(&chain)) return Step::proceed;

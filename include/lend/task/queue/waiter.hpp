@@ -72,6 +72,7 @@ public:
 
     /// Counts time that has gone by already toward the limit, which has yet to start.
     void count_as_waited(Duration span) noexcept { spent_ = span; }
+    [[nodiscard]] Duration waited() const noexcept { return spent_; }
 
     /// For a waiter that has work to do before it can sleep. Its limit counts from now, so the time
     /// that this takes is part of it. True if the wait is done.
@@ -121,28 +122,19 @@ public:
 
     /// Blocks this thread until the wait is done. For a waiter that has no chain.
     void block(const Deadline& deadline) noexcept {
-        block(deadline, forever, [] { return true; });
-    }
-
-    /// The same, but after each `period` of sleep the wait is cancelled unless `goes_on` says so.
-    template <std::predicate GoesOn>
-    void block(const Deadline& deadline, Duration period, GoesOn goes_on) noexcept {
         due_ = never;
         if (deadline.limits()) start_limit(precise_now(), deadline);
         if (is_exiting_thread()) stir(false);  // the wait may need that thread again
         do {
-            const Duration step = std::min(period, nap());
-            for (TimePoint look_at = period == forever ? never : after(precise_now(), period);;) {
-                const TimePoint stir_at = step == forever ? never : after(precise_now(), step);
-                const TimePoint wake_at = std::min({due_, look_at, stir_at});
-                if (parker_.sleep_until(wake_at)) break;
-                if (wake_at != due_) stir(true);
-                if (wake_at == look_at && wake_at != due_ && goes_on())
-                    look_at = after(precise_now(), period);
-                if (wake_at != due_ && wake_at != look_at) continue;
-                interrupt(wake_at == due_ ? Errc::timed_out : Errc::cancelled);
-                parker_.sleep();
-                break;
+            for (;;) {
+                const TimePoint stir_at = nap() == forever ? never : after(precise_now(), nap());
+                if (parker_.sleep_until(earlier(due_, stir_at))) break;
+                if (due_ <= stir_at) {
+                    interrupt(Errc::timed_out);
+                    parker_.sleep();
+                    break;
+                }
+                stir(true);
             }
         } while (!is_done_after_wake());
     }
@@ -167,7 +159,8 @@ public:
     /// False if the wait is done already, and then no wake comes.
     [[nodiscard]] bool listen(Work& listener, const Deadline& deadline, TimePoint& due) noexcept {
         due_ = never;
-        if (deadline.limits() && start_limit(precise_now(), deadline) + spent_.to_chrono() >= due_)
+        if (deadline.limits() &&
+            start_limit(exact_now(this_threads_loop()), deadline) + spent_.to_chrono() >= due_)
             interrupt(Errc::timed_out);
         due = due_;
         return while_asleep([&] {
