@@ -16,7 +16,10 @@ Task<> call(const Farm& farm, AcquireOptions asked, char letter, std::string& tr
 
 template <class Lender>
 Task<> keep_asking(Lender lender, int& served) {
-    for (;; ++served) (co_await lender.with([](int) { return sleep(10ms); }).within(1s)).value();
+    for (;; ++served) {
+        const auto done = co_await lender.with([](int) { return sleep(10ms); }).within(1s);
+        done.value();
+    }
 }
 
 TEST_CASE("every slot of every member can be taken whatever their sizes and reserves") {
@@ -57,6 +60,22 @@ TEST_CASE("a waiter takes the first room that any member has") {
     });
 }
 
+TEST_CASE("a slot that waits for a reset or for another open is no room") {
+    const bool resets = GENERATE(false, true);
+    on_a_farm([&](Farm& farm) -> Task<> {
+        farm.servers.emplace_back().open_time = resets ? 1ms : 200ms;
+        Pool<int>::Hooks hooks{.open = [&farm] { return farm.open(0); }};
+        if (resets)
+            hooks.reset = [](int) -> Task<bool> { co_return co_await value_after(200ms, 1) == 1; };
+        farm.balancer.add(
+            Pool<int>::of({.name = "0", .maximum = resets ? 2 : 100, .max_opening = 1}, hooks));
+        farm.add({.maximum = 100});
+        farm[0].use = farm[1].use = [] { return 50ms; };
+        co_await farm.send(500, 2ms);
+        CHECK(farm.balancer.stats()[0].wait_time.sum < (resets ? 10ms : 1000ms));
+    });
+}
+
 TEST_CASE("the lobby serves by priority and then by tenant and then by age") {
     on_a_farm([](Farm& farm) -> Task<> {
         farm.add_many(2, {.maximum = 1});
@@ -64,7 +83,7 @@ TEST_CASE("the lobby serves by priority and then by tenant and then by age") {
         const auto second = co_await farm.take(1, {.tenant = 5});
         std::string trace;
         const auto free_one = [&] {
-            CHECK(farm.sum(&Stats::waiting) == 5);
+            CHECK(farm.pools[0].stats().waiting + farm.pools[1].stats().waiting == 5);
             first[0].give_back();
         };
         co_await all(call(farm, {.priority = -1}, 'a', trace),

@@ -19,6 +19,18 @@ TEST_CASE("members share by weight at any load and in any number") {
     });
 }
 
+TEST_CASE("a mix of short and long leases leaves the weights as they are") {
+    const auto gap = GENERATE(values({5ms, 50ms, 500ms}));
+    on_a_farm([&](Farm& farm) -> Task<> {
+        farm.add({.maximum = 100}, {.weight = 3});
+        farm.add_many(2, {.maximum = 100});
+        for (Farm::Server& server : farm.servers)
+            server.use = [&farm] { return farm.chance() < 0.1 ? 500ms : 5ms; };
+        co_await farm.send(2000, gap);
+        CHECK(farm.error_of_share(0, 60) < 10);
+    });
+}
+
 TEST_CASE("a member that is 20 times slower gets under one percent at any scale of time") {
     const auto quick = GENERATE(values<std::chrono::microseconds>({50us, 10ms, 1min}));
     const int members = GENERATE(2, 5);
@@ -110,6 +122,31 @@ TEST_CASE("errors that all members share move nobody") {
         seed);
 }
 
+TEST_CASE("errors that all members share in bursts set nobody aside") {
+    on_a_farm([](Farm& farm) -> Task<> {
+        farm.add_many(3);
+        int count = 0;
+        for (Farm::Server& server : farm.servers) server.fails = [&] { return ++count % 200 < 10; };
+        co_await farm.send(4000, 50ms);
+        CHECK(farm.error_of_share(0, 33.3) < 10);
+        for (const auto& member : members_of(farm.balancer)) CHECK(member.times_set_aside == 0);
+    });
+}
+
+TEST_CASE("when the last healthy member fails every lease the others are tried at once") {
+    const bool lags = GENERATE(false, true);  // or it is benched, and has recovered
+    on_a_farm([&](Farm& farm) -> Task<> {
+        farm.add({}, {.healthy = [lags](int) { return !lags; }});
+        farm.add_many(4);
+        for (int i = lags ? 1 : 0; i < 4; ++i) farm[i].fails = [] { return true; };
+        co_await farm.send(500, 1s);
+        farm[0] = {};
+        farm[4].fails = [] { return true; };
+        co_await farm.send(100, 1s);
+        CHECK(farm.failures < 25);
+    });
+}
+
 TEST_CASE("a pattern in the requests does not fall on one member") {
     on_a_farm([](Farm& farm) -> Task<> {
         farm.add_many(2);
@@ -166,6 +203,17 @@ TEST_CASE("a member that fails now and then takes what the others cannot carry")
         CHECK(farm.failures < 10);
         co_await farm.send(3000, 1500us);
         CHECK((farm.share(0) > 15 && farm.failures < 150));
+    });
+}
+
+TEST_CASE("callers do not wait long to avoid a member that seldom fails") {
+    on_a_farm([](Farm& farm) -> Task<> {
+        farm.add_many(2);
+        farm[0].fails = [&] { return farm.chance() < 0.02; };
+        co_await farm.send(10'000, 667us);
+        const std::vector<Stats> stats = farm.balancer.stats();
+        CHECK((stats[0].wait_time.sum + stats[1].wait_time.sum) / 10'000 < 10ms);
+        CHECK(farm.failures < 100);
     });
 }
 

@@ -185,11 +185,14 @@ template <class Lender>
 void acquire_beside(const char* name, const Lender& lender, int leases) {
     const auto count = [&]() -> lend::Task<> {
         std::vector<lend::Lease<int>> held;
-        while (std::ssize(held) < leases)
-            held.push_back((co_await lender.acquire({.tenant = held.size()})).value());
+        while (std::ssize(held) < leases) {
+            auto lease = co_await lender.acquire({.tenant = held.size()});
+            held.push_back(std::move(lease).value());
+        }
         for (unsigned i = 0; i < 11'000; ++i) {
             if (i == 1000) CALLGRIND_ZERO_STATS;
-            (co_await lender.acquire({.tenant = 1 + i % 8})).value().give_back();
+            auto lease = co_await lender.acquire({.tenant = 1 + i % 8});
+            lease.value().give_back();
         }
         CALLGRIND_DUMP_STATS_AT(name);
     };

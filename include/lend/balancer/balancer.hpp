@@ -50,8 +50,7 @@ public:
         return request(share_, options, place);
     }
 
-    /// Of each member, in the order that they were added. Callers who wait for any member are
-    /// spread over those in use.
+    /// Of each member, in the order that they were added.
     [[nodiscard]] std::vector<Stats> stats() const {
         std::vector<Stats> all;
         for (detail::balance::MemberReport& member : members_of(*this))

@@ -85,10 +85,10 @@ TEST_CASE("the plan evicts once both the resource and the surplus are old") {
 TEST_CASE("the shedder cuts once both the queue and the caller are old") {
     detail::Shedder shedder;
     shedder.note_standing(noon);
-    CHECK(shedder.due({.shed_after = 5ms}, noon) == noon + 50ms);
-    CHECK(shedder.due({.shed_after = 5ms}, noon + 48ms) == noon + 53ms);
-    CHECK(shedder.due({}, noon) == never);
-    CHECK(detail::Shedder().due({.shed_after = 5ms}, noon) == never);
+    CHECK(shedder.due(5ms, noon) == noon + 50ms);
+    CHECK(shedder.due(5ms, noon + 48ms) == noon + 53ms);
+    CHECK(shedder.due(forever, noon) == never);
+    CHECK(detail::Shedder().due(5ms, noon) == never);
 }
 
 }  // namespace lend::test::plan_rules

@@ -16,10 +16,10 @@ Task<int> open_soon(int) { return value_after(1ms, 0); }
 template <class Ask>
 Task<> keep_busy(Ask ask, Duration use, std::chrono::nanoseconds* used = nullptr) {
     for (;;) {
-        auto lease = (co_await ask()).value();
+        auto lease = co_await ask();
         co_await sleep(use);
         if (used != nullptr) *used += use.to_chrono();
-        lease.give_back();
+        lease.value().give_back();
     }
 }
 
@@ -27,7 +27,8 @@ Task<> keep_busy(Ask ask, Duration use, std::chrono::nanoseconds* used = nullptr
 template <class Wait>
 Task<Duration> wait_of(Wait wait) {
     const Stopwatch watch;
-    (co_await std::move(wait)).value().give_back();
+    auto lease = co_await std::move(wait);
+    lease.value().give_back();
     co_return watch.elapsed();
 }
 
@@ -93,8 +94,8 @@ TEST_CASE("hooks that hang for silent keys give way to a key that works") {
         const auto trickle = [&]() -> Task<> {
             for (;;) co_await all(request(0), request(1));
         };
-        const auto ends = co_await race(wait_of(pool.acquire(2).within(20s)),
-                                        way == Way::keeps_coming ? trickle() : after(1h, [] {}));
+        Task<> others = way == Way::keeps_coming ? trickle() : after(1h, [] {});
+        const auto ends = co_await race(wait_of(pool.acquire(2).within(20s)), std::move(others));
         CHECK(std::get<0>(ends).value() < 300ms);
     });
 }

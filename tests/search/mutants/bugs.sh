@@ -82,8 +82,7 @@ bug 'a silent member is fed for ever' balancer/core/referee.hpp 'return member.u
 bug 'one long lease makes a member silent' balancer/core/referee.hpp \
     '> member.pace.patience(usual_pace_);' '> Duration();'
 bug 'trials never get rarer' balancer/core/referee.hpp 'gap_ = std::min(4 * gap_, widest_gap);' ''
-bug 'a tier that fails is never left' balancer/core/referee.hpp \
-    'return failing_tier_ ? roster_.standby_for(*failing_tier_) : nullptr;' 'return nullptr;'
+bug 'a tier that fails is never left' balancer/core/referee.hpp 'return run_.to_try();' 'return nullptr;'
 bug 'a member that refuses is not set aside' balancer/core/reviews.hpp \
     'set_aside(member, Trouble::refusal, now);' ''
 bug 'a caller never leaves a member that has stalled' balancer/core/visits.hpp \

@@ -14,6 +14,8 @@ struct WatchingMember final : Member {
     Answer look_at(const Group& group, Slot* slot, Wakes& wakes) noexcept override {
         return router->hear_from(*this, group, slot, wakes);
     }
+
+    std::ptrdiff_t waiting() const noexcept override { return router->share_of_lobby(*this); }
 };
 
 /// Why it is set aside. Needs the lock.
@@ -27,11 +29,12 @@ struct WatchingMember final : Member {
     if (member.verdict == Member::Verdict::pending) return "it has yet to pass its test";
     if (member.verdict == Member::Verdict::failed)
         return "its test has failed" + (member.finding ? ": " + *member.finding : "");
-    if (member.vitals.fails_fast) return "its leases have failed in a row";
+    if (member.vitals.fails_fast || member.has_failed_a_run)
+        return "its leases have failed in a row";
     if (member.record.is_suspect())
         return std::to_string(std::lround(100 * member.record.rate())) +
                " % of its leases have failed";
-    return member.is_silent ? "none of its leases ends well" : "it is on trial";
+    return member.is_silent ? "none of its leases ends" : "it is on trial";
 }
 
 LEND_DETAIL_DEFINE RouterShare start_router() {
@@ -74,25 +77,17 @@ LEND_DETAIL_DEFINE std::vector<MemberReport> report_on_members(Router& router) {
     std::vector<std::shared_ptr<Member>> holds;
     std::vector<MemberReport> reports;
     router.read([&](const Dispatcher& all) {
-        std::ptrdiff_t waiting = all.lobby.size();
-        std::ptrdiff_t in_use = all.roster.empty() ? 0 : all.roster.in_use().members().size();
         for (const Member& member : all.roster.members()) {
             holds.push_back(member.hold);
             MemberReport& report = reports.emplace_back(
                 MemberReport{{}, member.tier, member.weight, member.times_set_aside});
-            if (!all.roster.is_passed_over(member))
-                waiting -= report.stats.waiting = waiting / in_use--;
             if (member.set_aside_at == never) continue;
             report.set_aside_for = between(member.set_aside_at, all.now());
             report.reason = reason_for(member, all.now());
         }
     });
-    for (std::size_t i = 0; i < holds.size(); ++i) {
-        Stats& stats = reports[i].stats;
-        const std::ptrdiff_t in_lobby =
-            std::exchange(stats, stats_of_pool(*holds[i]->pool.state)).waiting;
-        stats.waiting += in_lobby;
-    }
+    for (std::size_t i = 0; i < holds.size(); ++i)
+        reports[i].stats = stats_of_pool(*holds[i]->pool.state);
     return reports;
 }
 

@@ -24,7 +24,7 @@ public:
     /// else to do. It only tries the pool's lock, which is otherwise taken first.
     [[nodiscard, gnu::always_inline]] Slot* try_lend(const AcquireOptions& asked, Place place,
                                                      Loop* loop) noexcept {
-        if (roster.empty() || referee.is_trial_due(now()) || referee.standby_to_try() != nullptr)
+        if (roster.empty() || referee.is_trial_due(now()) || referee.others_to_try() != nullptr)
             return nullptr;
         Member* const member = roster.in_use().next(asked.priority > 0);
         if (member == nullptr || referee.is_silent(*member)) return nullptr;
@@ -190,8 +190,8 @@ private:
         if (seeker.avoided != nullptr) [[unlikely]] {
             if (Member* const other = choose_for_retry(seeker)) return other;
         }
-        if (const Rotation* const standby = referee.standby_to_try()) {
-            if (Member* const member = standby->next(seeker.is_urgent())) return member;
+        if (const Rotation* const others = referee.others_to_try()) {
+            if (Member* const member = others->next(seeker.is_urgent())) return member;
         }
         for (;;) {
             Member* const member = roster.in_use().next(seeker.is_urgent());
@@ -261,7 +261,6 @@ private:
     void begin_lease(Member& member, Stamp& stamp) noexcept {
         if (Referee::note_lent(member, now()) || stamp.began != never)
             stamp.began = clock.read_exactly(current_loop());
-        stamp.ended_before = member.ended;
     }
 
     void call_for_trial(Member& member) noexcept {
@@ -274,8 +273,10 @@ private:
     [[nodiscard]] TimePoint spill_at() noexcept {
         if (!referee.has_benched()) return never;
         const Seeker& first = lobby.first();
+        const Member* const doubted = roster.doubted(first.is_urgent());
+        if (doubted != nullptr && now() < spills_until_) return first.since;
         const Duration patience =
-            std::min({referee.longest_wait(), roster.shed_after(),
+            std::min({referee.longest_wait_for(doubted), roster.shed_after(),
                       Duration(left(first.since, first.due).to_chrono() / 2)});
         return after(first.since, patience);
     }
@@ -283,10 +284,15 @@ private:
     /// True if the first in the lobby has been sent to a doubted member.
     [[nodiscard]] bool spill(Wakes& wakes) noexcept {
         Member* const member = roster.doubted(lobby.first().is_urgent());
-        if (member != nullptr) call(lobby.first(), *member, wakes);
-        return member != nullptr;
+        if (member == nullptr) return false;
+        // The others cannot carry the load, so those who follow need not each wait as long.
+        if (now() >= spills_until_ && !member->is_silent)
+            spills_until_ = after(now(), 16 * between(lobby.first().since, now()).to_chrono());
+        call(lobby.first(), *member, wakes);
+        return true;
     }
 
+    TimePoint spills_until_{};
     TimePoint shed_at_ = never;
 };
 

@@ -87,12 +87,17 @@ public:
     };
 
     [[nodiscard]] Blame note_failure(UsualFailures& usual) noexcept {
+        const Tally since_last = usual.every_ - std::exchange(others_seen_, usual.every_);
+        const bool others_work = since_last.leases > since_last.failures;
+        const bool begins_run = clean_run_ > 0;
+        const bool is_in_burst = is_open_ && !begins_run && !others_work;
         count(true, usual);
-        const bool begins_run = std::exchange(clean_run_, 0) > 0;
-        const Tally lately = usual.every_ - std::exchange(seen_, usual.every_);
-        const bool others_work = lately.leases > lately.failures;
-        const Blame otherwise =
-            is_open_ && !others_work && lately.failures > 0 ? Blame::everyones : Blame::unclear;
+        clean_run_ = 0;
+        // The baselines count a burst of failures as one, and so must what is held against them.
+        if (is_in_burst) {
+            own_ = own_ - Tally{1, 1};
+            return since_last.failures > 0 ? Blame::everyones : Blame::unclear;
+        }
         bool stands_out = false;
         is_suspect_ = false;
         for (std::size_t i = 0; i < clean_runs.size(); ++i) {
@@ -103,7 +108,7 @@ public:
         // It starts without the failure that chose this moment, which would bias it.
         if (!std::exchange(is_open_, true) || (begins_run && !stands_out)) keep(0, usual);
         if (own_.failures >= 64) keep(0.5, usual);  // so that a long past does not hide a change
-        return is_suspect_ && others_work ? Blame::its_own : otherwise;
+        return is_suspect_ && others_work ? Blame::its_own : Blame::unclear;
     }
 
 private:
@@ -116,7 +121,7 @@ private:
 
     [[gnu::always_inline]] void count(bool failed, UsualFailures& usual) noexcept {
         usual.every_.add(failed);
-        if (is_open_) own_.add(failed), seen_.add(failed);
+        if (is_open_) own_.add(failed), others_seen_.add(failed);
         for (std::size_t i = 0; i < clean_runs.size(); ++i) {
             if (is_open_ && (clean_run_ < clean_runs[i] || is_suspect_)) return;
             usual.baselines_[i].add(failed);
@@ -133,10 +138,12 @@ private:
             left_out_[i] = usual.baselines_[i] - (usual.baselines_[i] - left_out_[i]) * part;
     }
 
+    // While the record is open: `own_` has its leases, and `usual.baselines_ - left_out_` those of
+    // the others in the same time. `usual.every_ - others_seen_` has theirs since its last failure.
     Tally own_;
-    Baselines left_out_;  // of the usual: its own leases, and those from before its record
+    Baselines left_out_;
+    Tally others_seen_;
     double clean_run_ = 0;
-    Tally seen_;  // every lease up to its last failure, and its own since
     bool is_open_ = false;
     bool is_suspect_ = false;
 };

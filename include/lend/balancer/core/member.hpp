@@ -18,27 +18,25 @@ struct OnlyReserve;
 
 /// A pool's own account of itself, which takes constant time.
 struct Vitals {
-    /// Under the pool's lock. A resource that is being reset or closed is room: it soon will be.
+    /// Under the pool's lock. Nothing is room that must wait for a reset, a close or another open.
     [[nodiscard, gnu::always_inline]] static Vitals of(const Group& group) noexcept {
         const State& state = group.state;
         const bool is_closed = state.stopped || state.is_draining;
-        const std::ptrdiff_t unlent = state.maximum - group.leases.size();
-        const std::ptrdiff_t unreserved =
-            state.options.reserved == 0
-                ? unlent
-                : std::min(unlent,
-                           group.allowance() + group.slots.servicing() - group.slots.checking());
+        const std::ptrdiff_t to_open =
+            std::min({state.maximum - group.slots.all(),
+                      excess(state.options.max_opening, group.live_opens()), any_number});
+        const std::ptrdiff_t usable = group.unused() + group.slots.opening() + to_open;
+        const std::ptrdiff_t allowance = group.allowance();
         const std::ptrdiff_t callers = group.callers();
         const std::ptrdiff_t before_urgent =
             callers - group.queue.waiting() + group.order.urgent_waiters();
         // A closed pool has an answer for everyone.
-        return {.room = is_closed ? unlimited / 2 : std::min(unreserved, unlimited / 2) - callers,
-                .urgent_room =
-                    is_closed ? unlimited / 2 : std::min(unlent, unlimited / 2) - before_urgent,
+        return {.room = is_closed ? any_number : std::min(usable, allowance) - callers,
+                .urgent_room = is_closed ? any_number : usable - before_urgent,
                 .callers = callers,
                 .proofs = group.proofs,
                 .ended_leases = group.totals.ended_leases(),
-                .is_full = unreserved <= 0,
+                .is_full = group.leases.size() >= state.maximum || allowance <= 0,
                 .is_closed = is_closed,
                 .slow_step = group.slots.opening() > 0     ? "an open"
                              : group.slots.servicing() > 0 ? "a hook"
@@ -55,6 +53,8 @@ struct Vitals {
         room -= count;
         urgent_room -= count;
     }
+
+    static constexpr std::ptrdiff_t any_number = unlimited / 2;  // so that counting cannot overflow
 
     std::ptrdiff_t room = 0;  // for callers who need not wait for a lease to end
     std::ptrdiff_t urgent_room = 0;
@@ -75,9 +75,12 @@ struct Vitals {
 enum class Standing : unsigned char {
     healthy,
     doubted,      // it fails some leases or has fallen silent, but is better than a long wait
-    failing,      // it fails most leases, or its test
+    unfit,        // it fails its test
+    failing,      // it fails most leases
     unreachable,  // it lends nothing
 };
+
+using Rank = std::pair<Standing, int>;  // and tier; the lower is better
 
 /// One pool in one balancer. The balancer's lock guards all that may change.
 ///
@@ -114,10 +117,11 @@ struct Member : Watcher, Link<Roster>, Link<Rotation>, Link<OnlyReserve>, Link<R
 
     [[nodiscard]] Standing standing() const noexcept {
         if (trouble != Trouble::none || vitals.is_closed) return Standing::unreachable;
-        if (verdict >= Verdict::pending) return Standing::failing;
-        if (!is_benched()) return Standing::healthy;
-        const bool is_hopeless = vitals.fails_fast || (record.is_suspect() && record.rate() >= 0.5);
-        return is_hopeless ? Standing::failing : Standing::doubted;
+        const bool is_hopeless =
+            has_failed_a_run || vitals.fails_fast || (record.is_suspect() && record.rate() >= 0.5);
+        if (is_benched() && is_hopeless) return Standing::failing;
+        if (verdict >= Verdict::pending) return Standing::unfit;
+        return is_benched() ? Standing::doubted : Standing::healthy;
     }
 
     [[nodiscard]] bool has_room(bool is_urgent) const noexcept {
@@ -136,10 +140,9 @@ struct Member : Watcher, Link<Roster>, Link<Rotation>, Link<OnlyReserve>, Link<R
     std::atomic<std::ptrdiff_t> arrived{0};  // of those who were sent; it needs no lock
 
     // `Router` writes these.
-    Vitals vitals;             // less the room of those who are on their way
-    std::ptrdiff_t sent = 0;   // callers, ever
-    std::ptrdiff_t out = 0;    // callers and leases, now
-    std::ptrdiff_t ended = 0;  // leases
+    Vitals vitals;            // less the room of those who are on their way
+    std::ptrdiff_t sent = 0;  // callers, ever
+    std::ptrdiff_t out = 0;   // callers and leases, now
     std::ptrdiff_t visits_served = 0;
     List<Seeker, Member> visitors;
     Duration usual_open{};
@@ -170,9 +173,13 @@ struct Member : Watcher, Link<Roster>, Link<Rotation>, Link<OnlyReserve>, Link<R
     std::ptrdiff_t unanswered = 0;      // leases that have begun since one last ended well
     TimePoint silent_since{};           // when the second of those began
     TimePoint next_timing{};
-    bool has_just_failed = false;
+
+    // It is benched for one of these, unless for its record. Any lease that ends well clears them.
     bool is_silent = false;
+    bool has_failed_a_run = false;
+
     bool has_passed_a_trial = false;
+    bool has_just_failed = false;
 
     // `Reviews` writes these.
     Trouble trouble = Trouble::none;

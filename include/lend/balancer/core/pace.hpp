@@ -5,6 +5,7 @@
 #include <cmath>
 #include <lend/base/duration.hpp>
 #include <lend/base/platform/clock.hpp>
+#include <utility>
 
 // Which members are slow. Times are kept as logarithms, so that a judgement holds alike for leases
 // of microseconds and of minutes, and each lease is held against those of its own time.
@@ -37,15 +38,20 @@ public:
         return usual.patience_.to_chrono() * std::exp2(lag_);
     }
 
-    /// A lease has ended well. `was_overtaken` if many that began later have ended before it.
-    [[gnu::noinline]] void note(Duration lease, bool was_overtaken, UsualPace& usual) noexcept {
+    /// A lease that `began` then has ended well.
+    [[gnu::noinline]] void note(TimePoint began, Duration lease, UsualPace& usual) noexcept {
         const double level = std::log2(std::max(Seconds(lease.to_chrono()), shortest).count());
         if (usual.patience_ == forever) usual.level_ = level;
         const double lag = level - usual.level_;
         const double surprise = lag - lag_;
         // Less than this is noise, and moves nobody.
         const double margin = 0.5 + 0.75 * usual.spread_;
-        if (was_overtaken && surprise > margin) return;
+        // A long lease may be meant to last. It counts only if the last was long too, and none that
+        // began later has been quick.
+        const bool is_long = surprise > std::max(margin, 2.0);
+        if (!is_long) last_quick_ = later(last_quick_, began);
+        if (is_long && began <= last_quick_) return;
+        if (!std::exchange(was_long_, is_long) && is_long) return;
 
         // A slow member has few turns, so a single one must do to show that it has recovered.
         const bool has_recovered = lag_ > margin && surprise < -2 * margin;
@@ -69,6 +75,8 @@ private:
 
     double lag_ = 0;
     double slowness_ = 1;
+    TimePoint last_quick_{};  // when the latest lease began that was not long
+    bool was_long_ = false;
 };
 
 }  // namespace lend::detail::balance

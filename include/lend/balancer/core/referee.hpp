@@ -1,7 +1,6 @@
 #pragma once
 
-#include <lend/balancer/core/roster.hpp>
-#include <optional>
+#include <lend/balancer/core/failed_run.hpp>
 
 namespace lend::detail::balance {
 
@@ -25,15 +24,20 @@ public:
         return has_benched() && callers_ >= trial_after_ && now >= trial_at_;
     }
 
-    /// How long a wait for a healthy member may be before a doubted one is the better risk.
-    [[nodiscard]] Duration longest_wait() const noexcept {
-        return 4 * std::min<Duration>(usual_pace_.patience(), std::chrono::hours(1)).to_chrono();
+    /// How long a wait for a healthy member may be before a `doubted` one, or with null any trial,
+    /// is the better risk. One that seldom fails is hardly a risk.
+    [[nodiscard]] Duration longest_wait_for(const Member* doubted) const noexcept {
+        const bool is_known = doubted != nullptr && !doubted->is_silent;
+        const double risk = is_known ? std::min(10 * doubted->record.rate(), 1.0) : 1;
+        return 4 * risk * risk *
+               std::min<Duration>(usual_pace_.patience(), std::chrono::hours(1)).to_chrono();
     }
 
     /// When a member gets its trial from a caller who has long waited, though few have come since.
     [[nodiscard]] TimePoint overdue_trial_at() const noexcept {
         if (bench_.empty()) return never;
-        return after(trial_at_, std::max<Duration>(longest_wait(), std::chrono::seconds(5)));
+        return after(trial_at_,
+                     std::max<Duration>(longest_wait_for(nullptr), std::chrono::seconds(5)));
     }
 
     [[nodiscard]] Member& begin_trial(TimePoint now) noexcept {
@@ -45,10 +49,8 @@ public:
         return member;
     }
 
-    /// Where callers go to see if a higher tier fails as the one in use does, or null.
-    [[nodiscard]] const Rotation* standby_to_try() const noexcept {
-        return failing_tier_ ? roster_.standby_for(*failing_tier_) : nullptr;
-    }
+    /// Where callers go to see if others fail as those in use do, or null.
+    [[nodiscard]] const Rotation* others_to_try() const noexcept { return run_.to_try(); }
 
     /// Whether others have long answered since it last did. One lease that lasts may be meant to,
     /// so it takes two.
@@ -98,17 +100,19 @@ public:
         if (member.has_just_failed) return note_failure(member, stamp, lease, now);
         member.unanswered = 0;
         answered_at_ = now;
-        if (std::exchange(member.is_silent, false) && !member.record.is_suspect()) {
+        if (stamp.ending == Stamp::Ending::well && run_.has_begun())
+            note_break_in_run(*member.rotation, now);
+        const bool was_presumed_bad = member.is_silent || member.has_failed_a_run;
+        member.is_silent = member.has_failed_a_run = false;
+        if (was_presumed_bad && !member.record.is_suspect()) {
             acquit(member);
             gap_ = std::max(gap_ / 4, narrowest_gap);
         }
         if (stamp.ending == Stamp::Ending::says_nothing) return note_unserved(member, stamp);
 
         member.record.note_success(usual_failures_);
-        if (run_ + excused_run_ > 0) note_break_in_run(member, now);
         if (stamp.began != never) {
-            const bool was_overtaken = member.ended - stamp.ended_before > 4 * member.out + 12;
-            member.pace.note(between(stamp.began, now), was_overtaken, usual_pace_);
+            member.pace.note(stamp.began, between(stamp.began, now), usual_pace_);
             member.rotation->note_pace(member);
         }
         pass(member, stamp);
@@ -139,9 +143,8 @@ private:
 
     [[gnu::noinline]] void note_failure(Member& member, const Stamp& stamp, Duration lease,
                                         TimePoint now) noexcept {
-        // Under overload, callers come with too little time left. It takes many to begin a run.
         const bool is_excused = now >= stamp.excused_from;
-        if (!is_excused || run_ > 0 || ++excused_run_ >= 64) note_run(member);
+        run_.note_failure(*member.rotation, is_excused);
         if (is_excused || lease <= member.pace.patience(usual_pace_)) note_not_lent(member);
         if (is_excused) return note_unserved(member, stamp);
         if (is_silent(member)) bench_for_silence(member, now);
@@ -149,7 +152,8 @@ private:
         using Blame = FailureRecord::Blame;
         const Blame blame = member.record.note_failure(usual_failures_);
         if (!member.vitals.fails_fast && blame == Blame::everyones) return pass(member, stamp);
-        if (!member.vitals.fails_fast && blame == Blame::unclear && !member.is_silent)
+        if (!member.vitals.fails_fast && blame == Blame::unclear && !member.is_silent &&
+            !member.has_failed_a_run)
             return note_unserved(member, stamp);
         // A trial has paid for its first lease in advance.
         if (member.credit == unlimited ||
@@ -161,38 +165,19 @@ private:
             later(trial_at_, after(now, std::min<Duration>(lease, std::chrono::seconds(5))));
     }
 
-    /// A tier that fails every lease has no member to be held against but a higher tier's.
-    void note_run(const Member& member) noexcept {
-        const int in_use = roster_.in_use().tier;
-        if (member.rotation == &roster_.in_use() &&
-            ++run_ >= std::max(usual_failures_.unlikely_run(), next_run_))
-            failing_tier_ = failing_tier_.value_or(in_use);
-        if (!failing_tier_) return;
-        // Each of a higher tier's members has its chance.
-        if (member.tier > *failing_tier_ && ++standby_run_ >= member.rotation->members().size()) {
-            failing_tier_ = member.tier;
-            standby_run_ = 0;
-        }
-        if (roster_.standby_for(*failing_tier_) != nullptr) return;
-        failing_tier_.reset();
-        next_run_ = run_ + std::min<std::ptrdiff_t>(7 * run_, widest_gap);
-    }
-
-    /// A lease of `answering` has ended well. If that is of a higher tier, the run was no outage
-    /// that all share.
-    [[gnu::noinline]] void note_break_in_run(const Member& answering, TimePoint now) noexcept {
-        if (answering.tier > roster_.in_use().tier) {
-            if (run_ < usual_failures_.unlikely_run()) return;
+    /// A lease has ended well. If that is not with those in use, their run was their own.
+    [[gnu::noinline]] void note_break_in_run(const Rotation& answering, TimePoint now) noexcept {
+        if (&answering != &roster_.in_use()) {
+            if (!run_.is_unlikely()) return;
             for (Member& member : roster_.members()) {
-                if (member.tier >= answering.tier || !member.has_just_failed || member.credit == 0)
+                if (member.rotation->rank() >= answering.rank() || !member.has_just_failed)
                     continue;
-                member.is_silent = true;
-                bench(member, now);
+                member.has_failed_a_run = true;
+                if (member.credit != 0) bench(member, now);
                 roster_.refile(member, now);
             }
         }
-        run_ = excused_run_ = standby_run_ = next_run_ = 0;
-        failing_tier_.reset();
+        run_.end();
     }
 
     void bench(Member& member, TimePoint now) noexcept {
@@ -206,7 +191,7 @@ private:
     /// Its trial has cost nobody anything, so the next can begin.
     void acquit(Member& member) noexcept {
         set_credit(member, unlimited);
-        member.is_silent = false;
+        member.is_silent = member.has_failed_a_run = false;
         member.unanswered = 0;
         trial_after_ -= std::min(gap_, trial_after_);
         trial_at_ = answered_at_;
@@ -237,11 +222,7 @@ private:
     std::uint64_t trial_after_ = 0;  // so many callers
     TimePoint trial_at_{};
     TimePoint answered_at_{};
-    std::ptrdiff_t run_ = 0;  // of failures in the tier in use
-    std::ptrdiff_t excused_run_ = 0;
-    std::ptrdiff_t standby_run_ = 0;
-    std::ptrdiff_t next_run_ = 0;      // at which higher tiers are tried again
-    std::optional<int> failing_tier_;  // the highest that has, while higher ones are tried
+    FailedRun run_{roster_, usual_failures_};
 };
 
 }  // namespace lend::detail::balance

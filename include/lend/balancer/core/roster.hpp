@@ -81,11 +81,11 @@ public:
     /// Where callers go. There must be a member.
     [[nodiscard]] Rotation& in_use() const noexcept { return live_.front(); }
 
-    /// The healthy members of the next tier above `tier`, or null.
-    [[nodiscard]] Rotation* standby_for(int tier) const noexcept {
+    /// The best that come after `rank` and can lend, or null.
+    [[nodiscard]] Rotation* next_after(Rank rank) const noexcept {
         for (Rotation& rotation : live_) {
-            if (rotation.standing != Standing::healthy) break;
-            if (rotation.tier > tier) return &rotation;
+            if (rotation.rank() > rank && rotation.standing != Standing::unreachable)
+                return &rotation;
         }
         return nullptr;
     }
@@ -120,9 +120,10 @@ private:
         Tier(int number, Random& random) noexcept
             : rotations{{{Standing::healthy, number, random},
                          {Standing::doubted, number, random},
+                         {Standing::unfit, number, random},
                          {Standing::failing, number, random}}} {}
 
-        std::array<Rotation, 3> rotations;
+        std::array<Rotation, 4> rotations;
         std::size_t size = 0;
     };
 

@@ -20,7 +20,7 @@ public:
     const Standing standing;
     const int tier;
 
-    [[nodiscard]] std::pair<Standing, int> rank() const noexcept { return {standing, tier}; }
+    [[nodiscard]] Rank rank() const noexcept { return {standing, tier}; }
     [[nodiscard]] const List<Member, Rotation>& members() const noexcept { return members_; }
 
     /// Of all its members together.

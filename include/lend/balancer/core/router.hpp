@@ -85,6 +85,15 @@ public:
                    : Watcher::Answer::goes_on;
     }
 
+    /// The lobby is spread evenly over the members in use.
+    [[nodiscard]] std::ptrdiff_t share_of_lobby(const Member& member) noexcept {
+        const Guard guard(lock);
+        if (all_.lobby.empty() || all_.roster.is_passed_over(member)) return 0;
+        const std::ptrdiff_t members = member.rotation->members().size();
+        return (all_.lobby.size() + members - 1 - static_cast<std::ptrdiff_t>(member.turn.seat)) /
+               members;
+    }
+
     void note_probe(Member& member) noexcept {
         Change change(*this);
         if (member.rotation == nullptr || member.trouble == Member::Trouble::none) return;
@@ -295,7 +304,6 @@ private:
             all_.clock.read(current_loop());
         }
         --member.out;
-        ++member.ended;
         const Duration lease = between(slot.lease.began, slot.idle_since);
         all_.lobby.note_ended(stamp.holder, lease, all_.now());
         if (member.rotation == nullptr) return;

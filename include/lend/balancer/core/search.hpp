@@ -28,8 +28,7 @@ struct MemberReport {
 /// Throws `std::invalid_argument` if the pool has no name, or that of a member.
 void add_member(Router& router, PoolShare pool, int tier, int weight, SlotHook test);
 [[nodiscard]] bool remove_member(Router& router, std::string_view name) noexcept;
-/// In the order that they were added. Those who wait in the lobby are spread over the members in
-/// use.
+/// In the order that they were added.
 [[nodiscard]] std::vector<MemberReport> report_on_members(Router& router);
 [[nodiscard]] Duration acquire_timeout_of(const Router& router) noexcept;
 /// The warm path. Null if the caller needs a `Search`.

@@ -30,6 +30,10 @@ public:
     [[nodiscard]] virtual Answer look_at(const Group& group, Slot* ended,
                                          Wakes& wakes) noexcept = 0;
 
+    /// Under the pool's lock. Of the callers who wait with the watcher, those that this pool
+    /// counts.
+    [[nodiscard]] virtual std::ptrdiff_t waiting() const noexcept = 0;
+
 protected:
     ~Watcher() = default;
 };
@@ -42,10 +46,9 @@ struct Stamp {
     Ending ending = Ending::well;
     bool was_trial = false;  // of a pool that the watcher doubts
     Holder holder{};
-    std::uint64_t number = 0;         // of the watcher's leases
-    std::ptrdiff_t ended_before = 0;  // how many of those had ended in this pool
-    TimePoint excused_from = never;   // its limit, if its caller had waited most of that away
-    TimePoint began = never;          // if the lease is timed
+    std::uint64_t number = 0;        // of the watcher's leases
+    TimePoint excused_from = never;  // its limit, if its caller had waited most of that away
+    TimePoint began = never;         // if the lease is timed
 };
 
 }  // namespace lend::detail

@@ -22,6 +22,15 @@ inline void fill_in(Stats& stats, const Counts& counts, std::ptrdiff_t idle,
     totals.fill_in(stats);
 }
 
+/// Needs the lock. Those who wait at a balancer for any of its pools are waiting too.
+[[nodiscard]] inline Counts counts_of(const Inventory& inventory) noexcept {
+    Counts counts = inventory.counts();
+    if (inventory.groups.empty()) return counts;
+    for (const auto& watcher : inventory.groups.front().watchers)
+        counts.waiting += watcher->waiting();
+    return counts;
+}
+
 /// In a pool that `is_keyed`, `max_idle` bounds each key and not their sum.
 [[nodiscard]] inline Stats stats_of(const Inventory& inventory, bool is_keyed) {
     const State& state = inventory.state;
@@ -31,7 +40,7 @@ inline void fill_in(Stats& stats, const Counts& counts, std::ptrdiff_t idle,
     stats.max_idle = is_keyed ? unlimited : state.options.max_idle;
     Totals sum = inventory.forgotten;
     for (const Group& group : inventory.groups) sum.add(group.totals, group.leases);
-    fill_in(stats, inventory.counts(), state.idle, sum);
+    fill_in(stats, counts_of(inventory), state.idle, sum);
     return stats;
 }
 
@@ -53,7 +62,7 @@ inline void fill_in(Stats& stats, const Counts& counts, std::ptrdiff_t idle,
                 caller = group.queue.behind(*caller);
             }
         }
-        return std::pair(inventory.counts(), state.idle);
+        return std::pair(counts_of(inventory), state.idle);
     }();
     const auto is_older = [](const CallerInfo& a, const CallerInfo& b) { return a.age > b.age; };
     leases.sort(is_older);
