@@ -460,6 +460,20 @@ TEST_CASE("an Asio caller goes through a balancer of confined pools and past one
     CHECK(answer.value->value().resource() == 1);
 }
 
+TEST_CASE("a balancer fails over though the context of a former member has stopped") {
+    net::io_context io;
+    AsioExecutor home(io.get_executor());
+    const Balancer<int> servers;
+    servers.add(Pool<int>::of({.name = "former", .home = &home}, [] { return 0; }));
+    io.run();
+    servers.remove("former");
+    for (const int tier : {0, 1}) {
+        const auto open = [tier] { return value_after(tier == 0 ? forever : 0ms, tier); };
+        servers.add(Pool<int>::of({.name = std::to_string(tier)}, open), {.tier = tier});
+    }
+    CHECK(run(servers.acquire().within(patience)).value().resource() == 1);
+}
+
 TEST_CASE("an Asio hook with no executor that fits says what to write") {
     const auto open = [] { return value_on<net::io_context::executor_type>(0ms); };
     net::thread_pool threads(1);

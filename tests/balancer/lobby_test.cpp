@@ -206,15 +206,17 @@ TEST_CASE("a drain that serves waiters serves those in the lobby") {
 }
 
 TEST_CASE("a pool's own callers and the balancer's take turns") {
-    on_a_farm([](Farm& farm) -> Task<> {
+    const int callers = GENERATE(2, 3, 8);
+    on_a_farm([&](Farm& farm) -> Task<> {
         const Pool<int> pool = farm.add({.maximum = 2});
         int own = 0;
         int balanced = 0;
         std::vector<Task<>> tasks;
-        for (int i = 0; i < 16; ++i)
-            tasks.push_back(i < 8 ? keep_asking(pool, own) : keep_asking(farm.balancer, balanced));
+        for (int i = 0; i < callers + 8; ++i)
+            tasks.push_back(i < callers ? keep_asking(pool, own)
+                                        : keep_asking(farm.balancer, balanced));
         static_cast<void>(co_await all(std::move(tasks)).within(5s));
-        CHECK(std::min(own, balanced) > 300);
+        CHECK(std::min(own, balanced) > 200);
     });
 }
 

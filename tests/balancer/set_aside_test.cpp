@@ -2,6 +2,8 @@
 
 #include <lend/prometheus.hpp>
 
+#include <future>
+
 #include "balancer/farm.hpp"
 #include "support/threads.hpp"
 
@@ -30,6 +32,21 @@ TEST_CASE("a caller leaves a member whose idle resources all hang in their check
         co_await farm.send(10, 20ms);
         CHECK(farm.share(0) == 100);
     });
+}
+
+TEST_CASE("a plain open that hangs costs only its own thread") {
+    std::promise<void> release;
+    const std::shared_future<void> released = release.get_future();
+    const Balancer<int> balancer;
+    balancer.add(Pool<int>::of({.name = "0"}, [released] { return released.wait(), 0; }));
+    balancer.add(Pool<int>::of({.name = "1"}, [] { return 1; }), {.tier = 1});
+    const std::jthread stuck([&] { static_cast<void>(balancer.acquire().wait()); });
+    const bool has_begun = eventually([&] { return balancer.stats()[0].opening == 1; });
+    std::this_thread::sleep_for(300ms);
+    auto next = std::async([&] { return balancer.with([](int server) { return server; }).wait(); });
+    const bool is_served = next.wait_for(patience) == std::future_status::ready;
+    release.set_value();
+    CHECK((has_begun && is_served && next.get().value() == 1));
 }
 
 TEST_CASE("when all members refuse not every caller tries them all") {

@@ -172,4 +172,22 @@ TEST_CASE("tenants with one caller each get no more of the pool's time than one 
     CHECK(100 * mine / (mine + others) >= 15);
 }
 
+TEST_CASE("tenants that are never served do not upset the shares of those that are") {
+    std::array<std::chrono::nanoseconds, 2> used{};
+    simulate([&]() -> Task<> {
+        const auto pool = Pool<int>::of(1, [] { return 0; });
+        const auto as = [&](AcquireOptions asked) {
+            return [&pool, asked] { return pool.acquire(asked); };
+        };
+        std::vector<Task<>> tasks;
+        for (unsigned i = 0; i < 6; ++i)
+            tasks.push_back(
+                keep_busy(as({.tenant = 1 + i % 2}), i % 2 == 0 ? 2ms : 40ms, &used.at(i % 2)));
+        for (unsigned i = 0; i < 20; ++i)
+            tasks.push_back(keep_busy(as({.priority = -1, .tenant = 3 + i}), 1ms));
+        (void)co_await all(std::move(tasks)).within(10s);
+    });
+    CHECK(100 * used[0] / (used[0] + used[1]) >= 48);
+}
+
 }  // namespace lend::test::starvation_rules

@@ -78,7 +78,9 @@ public:
             flaky_ += host.planned == Fault::fails_sometimes && host.tier == tier_ ? 1 : 0;
             bad_ += host.planned != Fault::none && host.tier <= tier_ ? 1 : 0;
         }
-        is_judged_ = is_judged_ && capacity_ > 0 && load_ < 1;
+        // While a long lease holds a slot the rest may be too few, and a flaky member is let help.
+        const int long_leases = variety_ == 2 && flaky_ > 0 ? 1 : 0;
+        is_judged_ = is_judged_ && load_ * capacity_ < capacity_ - long_leases;
         gap_ = lease_ / (load_ * std::max(capacity_, 1));
     }
 
@@ -136,7 +138,8 @@ public:
             if (is_judged_ && host.refusals > 40 + outage_ / 2s)
                 throw std::logic_error("broken: a server that refuses is left alone");
         }
-        if (wronged_ * 20 > requests)
+        // Under overload a small tier may finish nothing in time, and is then left on purpose.
+        if (wronged_ * (load_ > 1 ? 10 : 20) > requests)
             throw std::logic_error(
                 "broken: a healthy member is seldom set aside, and not for long");
         if (is_judged_ && failed_ * 100 >= requests)

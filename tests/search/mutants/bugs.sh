@@ -73,7 +73,7 @@ bug 'min_idle fights idle_timeout' pool/core/timing.hpp \
     'later(surplus_since, idle_since)' 'idle_since'
 
 bug 'a balancer forgets a lease that ends' balancer/core/dispatcher.hpp \
-    'if (!lobby.empty()) dispatch(wakes);' ''
+    $'now(), wakes);\n        if (!lobby.empty()) dispatch(wakes);' 'now(), wakes);'
 bug 'a member is sent callers beyond its room' balancer/core/rotation.hpp \
     'if (!has_room || !member.turn.has_room)' 'if (!member.turn.has_room)'
 bug 'no member is blamed for its failures' balancer/core/failures.hpp \

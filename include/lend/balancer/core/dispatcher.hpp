@@ -49,10 +49,9 @@ public:
         lobby.give_ticket(seeker);
         if (roster.empty()) return refuse(seeker, Errc::unavailable, wakes);
         referee.count_caller();
-        if (referee.is_trial_due(now())) {
-            call_for_trial(referee.begin_trial(now()));
-            dispatch(wakes);
-        }
+        visits.look_at_those_due(now(), wakes);
+        if (referee.is_trial_due(now())) call_for_trial(referee.begin_trial(now()));
+        if (!lobby.empty()) dispatch(wakes);
         if (Member* const member = choose(seeker)) return send(seeker, *member);
         queue(seeker, wakes);
         if (seeker.where != Caller::Where::queued || lobby.size() <= roster.in_use().max_waiters())
@@ -150,11 +149,12 @@ public:
     /// many of the balancer's stand there too.
     [[gnu::noinline]] void share_queue(Member& member, Wakes& wakes) noexcept {
         const std::ptrdiff_t own = member.vitals.callers - member.visitors.size();
-        if (!lobby.empty() && member.rotation == &roster.in_use() &&
-            member.verdict != Member::Verdict::awaited &&
-            own > member.visitors.size() + member.sent -
-                      member.arrived.load(std::memory_order_relaxed))
-            call(lobby.first(), member, wakes);
+        if (lobby.empty() || roster.is_passed_over(member) ||
+            member.verdict == Member::Verdict::awaited ||
+            own <= member.visitors.size() + member.on_their_way())
+            return;
+        member.has_moved = false;
+        call(lobby.first(), member, wakes);
     }
 
     /// The last member that could serve the lobby is closing or being removed. The callers there
@@ -168,11 +168,11 @@ public:
 
     /// The next time at which a caller who is waiting may have to move.
     [[nodiscard]] TimePoint next_change() noexcept {
-        if (lobby.empty()) return visits.next_look();
+        if (lobby.empty()) return visits.next_wake();
         const TimePoint spill = spill_at();
         const TimePoint trial = later(spill, referee.overdue_trial_at());
         return std::min(
-            {visits.next_look(), shed_at_, reviews.next(), spill > now() ? spill : trial});
+            {visits.next_wake(), shed_at_, reviews.next(), spill > now() ? spill : trial});
     }
 
     [[nodiscard]] TimePoint now() const noexcept { return clock.now(); }
@@ -211,7 +211,7 @@ private:
             (others != &roster.in_use() && others->standing > Standing::doubted))
             return nullptr;
         if (Member* const member = others->next(seeker.is_urgent(), is_avoided)) return member;
-        seeker.has_no_choice = true;
+        seeker.stays_if_full = true;
         Member& any = others->any();
         return is_avoided(any) ? &others->any() : &any;
     }
@@ -219,7 +219,7 @@ private:
     void queue(Seeker& seeker, Wakes& wakes) noexcept {
         // Nothing ever changes in a pool that a forked child has inherited.
         if (Member& any = roster.in_use().members().front(); any.pool.state->is_inherited) {
-            seeker.has_no_choice = true;
+            seeker.stays_if_full = true;
             return send(seeker, any);
         }
         seeker.note_due(clock);
@@ -231,7 +231,7 @@ private:
     void call(Seeker& seeker, Member& member, Wakes& wakes) noexcept {
         send(seeker, member);
         lobby.leave(seeker, now());
-        seeker.has_no_choice = true;
+        seeker.stays_if_full = true;
         wakes.notify(seeker);
     }
 

@@ -128,6 +128,11 @@ struct Member : Watcher, Link<Roster>, Link<Rotation>, Link<OnlyReserve>, Link<R
         return vitals.room_for(is_urgent) > 0 && (verdict != Verdict::awaited || vitals.is_closed);
     }
 
+    /// Callers who have been sent, and whom the pool does not know of yet.
+    [[nodiscard]] std::ptrdiff_t on_their_way() const noexcept {
+        return sent - arrived.load(std::memory_order_relaxed);
+    }
+
     /// It grows whenever the pool shows that it can lend.
     [[nodiscard]] std::ptrdiff_t progress() const noexcept { return vitals.proofs + visits_served; }
 
@@ -146,6 +151,7 @@ struct Member : Watcher, Link<Roster>, Link<Rotation>, Link<OnlyReserve>, Link<R
     std::ptrdiff_t visits_served = 0;
     List<Seeker, Member> visitors;
     Duration usual_open{};
+    bool has_moved = false;  // a lease has ended since a caller was last sent to its queue
 
     // `Roster` and `Rotation` write these.
     std::shared_ptr<Member> hold;  // null once it is removed

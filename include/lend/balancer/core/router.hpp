@@ -69,20 +69,17 @@ public:
         const Guard guard(lock);
         const Vitals old = member.vitals;
         Vitals& vitals = member.vitals = Vitals::of(group);
-        const std::ptrdiff_t on_their_way =
-            member.sent - member.arrived.load(std::memory_order_relaxed);
-        vitals.take_room(on_their_way);
+        vitals.take_room(member.on_their_way());
         if (ended == nullptr || vitals.proofs != old.proofs)
             note_update(member, group, old.proofs, old.is_closed, wakes);
         if (ended != nullptr && ended->stamp.watcher == &member) note_end(member, *ended);
         all_.note_change(member, wakes);
-        if (vitals.callers > 0 && vitals.ended_leases != old.ended_leases)
-            all_.share_queue(member, wakes);
+        if (vitals.ended_leases != old.ended_leases) member.has_moved = true;
+        if (vitals.callers > 0 && member.has_moved) all_.share_queue(member, wakes);
         if (ended == nullptr || !all_.lobby.empty() || all_.reviews.next() < timer_) set_timer();
         if (member.hold == nullptr && member.out == 0) return Watcher::Answer::has_finished;
-        return vitals.is_closed && member.sent > member.arrived.load(std::memory_order_relaxed)
-                   ? Watcher::Answer::sends_callers
-                   : Watcher::Answer::goes_on;
+        return vitals.is_closed && member.on_their_way() > 0 ? Watcher::Answer::sends_callers
+                                                             : Watcher::Answer::goes_on;
     }
 
     /// The lobby is spread evenly over the members in use.
@@ -117,7 +114,7 @@ public:
         Loop* const loop = current_loop();
         const Guard guard(lock);
         if (!all_.lobby.empty() || (home_loop_ == nullptr && loop != nullptr && !loop->is_guest) ||
-            all_.clock.read(loop) >= next_chore())
+            all_.clock.read(loop) >= earlier(all_.reviews.next(), all_.visits.next_look()))
             return nullptr;
         Slot* const slot = all_.try_lend(asked, place, loop);
         if (all_.reviews.next() < timer_) set_timer();
@@ -128,7 +125,7 @@ public:
         Wakes wakes;
         const Guard guard(lock);
         Loop* const loop = current_loop();
-        if (home_loop_ == nullptr && loop != nullptr) home_.try_pick(loop);
+        find_home(loop);
         all_.clock.read(loop);
         all_.arrive(seeker, wakes);
         const Fate fate = fate_of(seeker);
@@ -152,11 +149,17 @@ public:
         bool goes_on = !seeker.is_refused() && !gives_up;
         if (goes_on) {
             left = std::move(seeker.member);
-            seeker.has_no_choice = seeker.was_admitted = false;
+            seeker.stays_if_full = seeker.was_admitted = false;
             goes_on = all_.go_on(seeker, member, why, change.wakes);
         }
         all_.dispatch(change.wakes);
         return goes_on ? fate_of(seeker) : Fate::done;
+    }
+
+    /// Before any plain hook, so that one that hangs shows too.
+    void begin_visit(Seeker& seeker) noexcept {
+        const Change change(*this);
+        all_.begin_visit(seeker);
     }
 
     struct News {
@@ -170,7 +173,7 @@ public:
     [[nodiscard]] News take_news_or_sleep(Seeker& seeker) noexcept {
         const Change change(*this);
         if (seeker.is_refused()) return {false, false, Fate::done};
-        if (!seeker.is_visiting) all_.begin_visit(seeker);
+        all_.visits.note_asleep(seeker);
         const bool is_woken = std::exchange(seeker.has_news, false);
         if (is_woken || seeker.must_leave)
             return {is_woken, seeker.must_leave, Fate::sent, std::exchange(seeker.stall, {})};
@@ -196,7 +199,6 @@ public:
 
     void visit_served(Seeker& seeker) noexcept {
         const Change change(*this);
-        if (!seeker.is_visiting) all_.begin_visit(seeker);
         all_.visit_served(seeker);
     }
 
@@ -281,7 +283,7 @@ private:
                                        Wakes& wakes) noexcept {
         if (member.rotation == nullptr) return;
         // A member's home spares the balancer a thread of its own.
-        if (home_loop_ == nullptr) home_.try_pick(const_cast<Loop*>(group.state.home()));
+        find_home(const_cast<Loop*>(group.state.home()));
         all_.clock.read(current_loop());
         all_.roster.note_options(member, group.state.options);
         acquire_timeout_.store(all_.roster.acquire_timeout(), std::memory_order_relaxed);
@@ -313,6 +315,14 @@ private:
         if (stamp.ending == Stamp::Ending::well) all_.visits.last_to_answer = &member;
     }
 
+    /// Takes `loop` for its timer, unless it has a home that runs. One context that has stopped
+    /// must not keep all members from failing over.
+    void find_home(Loop* loop) noexcept {
+        if (home_loop_ != nullptr && home_loop_->has_stopped_host()) home_.move_out();
+        if (home_loop_ == nullptr && loop != nullptr && !loop->has_stopped_host())
+            home_.try_pick(loop);
+    }
+
     /// When something is due that no caller is waiting for.
     [[nodiscard]] TimePoint next_chore() const noexcept {
         return earlier(all_.reviews.next(), all_.lobby.stall_due());
@@ -326,7 +336,7 @@ private:
         const TimePoint due =
             home_loop_ != nullptr && !is_hosted ? earlier(needed, next_chore()) : needed;
         timer_ = earlier(needed, next_chore());
-        if (runner != nullptr && !runner->is_leaving()) {
+        if (runner != nullptr && !runner->is_leaving() && &runner->loop() == home_loop_) {
             home_.timer_is_set(due);
             runner->set_timer(all_.clock.at_home(due));
         } else if (due != never || is_hosted) {
@@ -338,7 +348,8 @@ private:
 
     void home_is_leaving(JobRunner& runner, Ending why) noexcept override {
         const Guard guard(lock);
-        home_.has_left(why == Ending::stops_pools && runner.loop().is_hosted);
+        if (&runner.loop() != home_loop_) return;  // it has moved out meanwhile
+        home_.has_left();
         if (why == Ending::stops_pools) all_.clock.follow(nullptr);
         set_timer();
     }

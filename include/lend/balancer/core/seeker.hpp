@@ -58,11 +58,13 @@ struct Seeker : Caller, Link<Member>, Link<Seeker> {
     Duration refused_after{};
     int refusals = 0;  // by members
     int stalls = 0;
-    Stall stall;                 // for which it must leave
-    bool has_no_choice = false;  // it was not sent for its member's room, or has waited for that
-    bool is_on_trial = false;    // its member is set aside, or will be until this lease ends
+    Stall stall;  // for which it must leave
+    bool stays_if_full =
+        false;                 // it joins the queue of its pool, though others have taken the room
+    bool is_on_trial = false;  // its member is set aside, or will be until this lease ends
     bool is_visiting = false;
-    bool has_news = false;  // its visitor has been woken
+    bool has_slept = false;  // in this visit
+    bool has_news = false;   // its visitor has been woken
     bool must_leave = false;
     bool hit_enclosing_limit = false;
 };

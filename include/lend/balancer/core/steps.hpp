@@ -82,7 +82,7 @@ LEND_DETAIL_DEFINE bool Search::finds_no_room() noexcept {
     assert(visitor_->needs_slow_path());
     Group& pool = *member->pool.group;
     Caller& caller = visitor_->waiter();
-    if (has_no_choice || caller.slot != nullptr || pool.state.is_inherited) return false;
+    if (stays_if_full || caller.slot != nullptr || pool.state.is_inherited) return false;
     Locked locked(pool.state.lock);
     if (Vitals::of(pool).room_for(is_urgent()) > 0) return std::move(locked).unlock(), false;
     pool.state.slow.plan(std::move(locked), pool);
@@ -102,6 +102,7 @@ LEND_DETAIL_DEFINE bool Search::join_pool() noexcept {
     Deadline limit;
     limit.until(deadline.from(now - has_waited.to_chrono() + grain));
     stage_ = Stage::visiting;
+    router_.begin_visit(*this);
     TimePoint unused;
     const bool is_asleep = !caller.look_first(limit) && caller.listen(*this, limit, unused);
     note_arrival();

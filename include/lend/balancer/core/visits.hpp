@@ -13,6 +13,13 @@ public:
 
     [[nodiscard]] TimePoint next_look() noexcept { return looks_.next(); }
 
+    /// The same, if a look could wake anyone. One who is in a plain hook cannot leave it.
+    [[nodiscard]] TimePoint next_wake() noexcept { return asleep_ > 0 ? looks_.next() : never; }
+
+    void note_asleep(Seeker& seeker) noexcept {
+        asleep_ += std::exchange(seeker.has_slept, true) ? 0 : 1;
+    }
+
     void begin(Seeker& seeker, TimePoint now) noexcept {
         Member& member = *seeker.member;
         seeker.is_visiting = true;
@@ -29,6 +36,7 @@ public:
         seeker.must_leave = false;
         if (!std::exchange(seeker.is_visiting, false)) return;
         seeker.member->visitors.remove(seeker);
+        asleep_ -= std::exchange(seeker.has_slept, false) ? 1 : 0;
         all_.remove(seeker);
         looks_.remove(seeker.next_look);
     }
@@ -149,6 +157,7 @@ private:
     Reviews& reviews_;
     List<Seeker, Seeker> all_;
     TimerQueue looks_;
+    std::ptrdiff_t asleep_ = 0;
     bool can_lend_ = false;
 };
 

@@ -93,8 +93,7 @@ public:
             Lane& lane = *caller.lane;
             lane.callers.remove(caller);
             if (lane.callers.empty()) cut_away = lane.refused;
-            if (caller.wants_fresh() && (*lane.tenant->lanes[1].entry)->second == &caller)
-                lane.tenant->is_owed_fresh = false;
+            if (lane.tenant->owed == &caller) lane.tenant->owed = nullptr;
             count(caller, -1);
             lane_changed(*lane.tenant, caller);
         } else if (unranked() == 0) {
@@ -126,10 +125,10 @@ public:
     /// for a fresh resource, this was that one's turn, and it keeps it.
     void note_turn(const Caller& caller) noexcept {
         if (fresh_ == 0) return;
-        Tenant& tenant = caller.is_ranked() ? *caller.lane->tenant : tenants_.zero;
+        Tenant& tenant = tenant_of(caller);
         const auto& entry = tenant.lanes[1].entry;
         if (!entry || caller.wants_fresh() || turn_of(caller) < turn_of(*(*entry)->second)) return;
-        tenant.is_owed_fresh = true;
+        tenant.owed = (*entry)->second;
         tenant_changed(tenant);
     }
 
@@ -163,7 +162,7 @@ public:
     }
 
     /// Of two that `next` has given. Either may be null.
-    [[nodiscard]] Caller* first_of(Caller* one, Caller* other) const noexcept {
+    [[nodiscard]] Caller* first_of(Caller* one, Caller* other) noexcept {
         if (one == nullptr || other == nullptr) return one != nullptr ? one : other;
         return turn_of(*one) < turn_of(*other) ? one : other;
     }
@@ -246,16 +245,22 @@ private:
         return tenant.lanes[caller.wants_fresh() ? 1 : 0];
     }
 
-    [[nodiscard]] Turn turn_of(const Caller& caller) const noexcept {
-        const Tenant& tenant = caller.is_ranked() ? *caller.lane->tenant : tenants_.zero;
-        const bool is_owed = tenant.is_owed_fresh && caller.wants_fresh();
+    [[nodiscard]] Tenant& tenant_of(const Caller& caller) noexcept {
+        return caller.is_ranked() ? *caller.lane->tenant : tenants_.zero;
+    }
+
+    [[nodiscard]] Turn turn_of(const Caller& caller) noexcept {
+        const Tenant& tenant = tenant_of(caller);
+        const bool is_owed = tenant.owed == &caller;
         return {-std::int64_t{caller.priority()}, is_owed ? -1 : tenant.held, tenant.used.count(),
                 caller.ticket()};
     }
 
     void release(Holder& holder, Duration lease, TimePoint now) noexcept {
         Tenant& tenant = holder.tenant != nullptr ? *holder.tenant : tenants_.zero;
-        tenants_.note_lease(tenant, lease, now, queue_.has_waiters(),
+        const Caller* const first =
+            queue_.has_waiters() ? first_of(next(false), next(true)) : nullptr;
+        tenants_.note_lease(tenant, lease, now, first != nullptr ? &tenant_of(*first) : nullptr,
                             holder.tenant == nullptr || unranked() > 0 || leases_ > tenants_slots_);
         urgent_slots_ -= std::exchange(holder.is_urgent, false) ? 1 : 0;
         if (std::exchange(holder.tenant, nullptr) != nullptr) {

@@ -62,9 +62,9 @@ struct Tenant : Link<Tenant> {
     std::ptrdiff_t held = 0;
     std::chrono::microseconds used{};
     std::chrono::microseconds last_lease{};
-    std::array<Lanes, 2> lanes;  // by whether they want a fresh resource
-    bool is_owed_fresh = false;  // its first fresh caller has had its turn, and no resource
-    bool is_resting = false;     // it holds and awaits nothing
+    std::array<Lanes, 2> lanes;    // by whether they want a fresh resource
+    const Caller* owed = nullptr;  // wants a fresh resource, and has had its turn without one
+    bool is_resting = false;       // it holds and awaits nothing
 };
 
 /// A queue's tenants, and how much of its pool's time each has used while others waited.
@@ -104,14 +104,16 @@ public:
         mean_ += std::min(std::chrono::duration_cast<microseconds>(since), most_used_ - mean_);
     }
 
-    /// A lease has ended. It costs nothing if nobody is waiting, and a second at most unless its
+    /// A lease has ended. It costs nothing if nobody is `next`, and a second at most unless its
     /// tenant's last was long too: one export must not hold up the reads that follow it.
-    void note_lease(Tenant& tenant, Duration lease, TimePoint now, bool others_wait,
+    void note_lease(Tenant& tenant, Duration lease, TimePoint now, const Tenant* next,
                     bool is_zero_active) noexcept {
         const auto whole = std::chrono::duration_cast<microseconds>(lease.to_chrono());
         const microseconds last = std::exchange(tenant.last_lease, whole);
-        if (!others_wait) return;
+        if (next == nullptr) return;
         constexpr microseconds second = std::chrono::seconds(1);
+        // Tenants that are active and yet never served hold the mean back, but only so far.
+        mean_ = std::max(mean_, std::min(tenant.used, next->used) - second / 2);
         const microseconds time = std::min(whole, std::max(second, 2 * last));
         tenant.used = std::clamp(tenant.used, mean_, mean_ + second) + time;
         mean_ += time / (std::ssize(by_id_) - resting_.size() + (is_zero_active ? 1 : 0));

@@ -72,6 +72,12 @@ public:
     /// Whether a job has begun there and not ended.
     [[nodiscard]] bool has_jobs() const noexcept { return is_set_ && runner_->has_jobs(); }
 
+    /// For an owner that has no jobs, and whose home stands still.
+    void move_out() noexcept {
+        runner_->disown();
+        has_left();
+    }
+
     /// With `for_good` there is no other: what is left may belong to the thread of an event loop.
     void has_left(bool for_good = false) noexcept {
         has_left_for_good_ = for_good;

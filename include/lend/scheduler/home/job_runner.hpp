@@ -65,6 +65,7 @@ public:
         const Guard guard(runner->lock_);
         runner->by_choice_ = by_choice;
         runner->leaving_ = false;
+        runner->is_disowned_ = false;
         if (!loop.admit(*runner, by_choice)) return false;
         runner->loop_ = &loop;
         runner->self_ = runner;
@@ -81,6 +82,12 @@ public:
     void request_turn() noexcept {
         const Guard guard(lock_);
         if (loop_ != nullptr && !std::exchange(turn_requested_, true)) loop_->post(*this);
+    }
+
+    /// Any thread. It leaves soon, as it would if its owner were gone.
+    void disown() noexcept {
+        is_disowned_ = true;
+        request_turn();
     }
 
     /// Any thread, while the owner still calls this its home.
@@ -171,6 +178,10 @@ private:
         TimePoint began_;
     };
 
+    [[nodiscard]] std::shared_ptr<JobOwner> find_owner() const noexcept {
+        return is_disowned_ ? nullptr : owner_.lock();
+    }
+
     static void cancel(List<Job, Job>& jobs) noexcept {
         while (!jobs.empty()) {
             Job& job = jobs.pop_front();
@@ -188,7 +199,7 @@ private:
     }
 
     void expire() noexcept override {
-        if (const auto owner = owner_.lock()) {
+        if (const auto owner = find_owner()) {
             if (!leaving_) owner->take_turn(*this);
         } else {
             leaving_ = true;
@@ -204,7 +215,7 @@ private:
         leaving_ = true;
         set_timer(never);
         cancel_jobs(why);
-        if (const auto owner = owner_.lock()) owner->home_is_leaving(*this, why);
+        if (const auto owner = find_owner()) owner->home_is_leaving(*this, why);
         depart_if_done();
         return true;
     }
@@ -221,6 +232,7 @@ private:
 
     const std::weak_ptr<JobOwner> owner_;
     std::atomic<std::ptrdiff_t> jobs_{0};
+    std::atomic<bool> is_disowned_{false};
     List<Job, Job> until_run_returns_;
     List<Job, Job> until_destroyed_;
     bool by_choice_ = false;
