@@ -63,7 +63,9 @@ inline constexpr TimePoint never = TimePoint::max();
                                                             Duration span) noexcept {
     std::int64_t sum = 0;
     if (__builtin_add_overflow(time.time_since_epoch().count(), span.to_chrono().count(), &sum))
+        [[unlikely]] {
         return never;
+    }
     return TimePoint(std::chrono::nanoseconds(sum));
 }
 

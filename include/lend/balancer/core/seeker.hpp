@@ -63,8 +63,8 @@ struct Seeker : Caller, Link<Member>, Link<Seeker> {
         false;                 // it joins the queue of its pool, though others have taken the room
     bool is_on_trial = false;  // its member is set aside, or will be until this lease ends
     bool is_visiting = false;
-    bool has_slept = false;  // in this visit
-    bool has_news = false;   // its visitor has been woken
+    bool went_to_sleep = false;  // in this visit
+    bool has_news = false;       // its visitor has been woken
     bool must_leave = false;
     bool hit_enclosing_limit = false;
 };

@@ -17,7 +17,7 @@ public:
     [[nodiscard]] TimePoint next_wake() noexcept { return asleep_ > 0 ? looks_.next() : never; }
 
     void note_asleep(Seeker& seeker) noexcept {
-        asleep_ += std::exchange(seeker.has_slept, true) ? 0 : 1;
+        asleep_ += std::exchange(seeker.went_to_sleep, true) ? 0 : 1;
     }
 
     void begin(Seeker& seeker, TimePoint now) noexcept {
@@ -36,7 +36,7 @@ public:
         seeker.must_leave = false;
         if (!std::exchange(seeker.is_visiting, false)) return;
         seeker.member->visitors.remove(seeker);
-        asleep_ -= std::exchange(seeker.has_slept, false) ? 1 : 0;
+        asleep_ -= std::exchange(seeker.went_to_sleep, false) ? 1 : 0;
         all_.remove(seeker);
         looks_.remove(seeker.next_look);
     }

@@ -46,12 +46,13 @@ private:
     [[gnu::noinline]] bool take_with_options(Locked locked, Chain* chain, Asked given) noexcept {
         const AcquireOptions* const asked = given;
         State& state = group_.state;
-        state.lock.check_thread(current_loop());
+        Loop* const loop = current_loop();
+        state.lock.check_thread(loop);
         if ((asked != nullptr && asked->fresh) || state.is_inherited) [[unlikely]] {
             return leave_to_slow_path(std::move(locked), chain, asked), false;
         }
-        return take<false>(std::move(locked), {group_, state, place_, has_limit_}, chain,
-                           current_loop(), asked);
+        return take<false>(std::move(locked), {group_, state, place_, has_limit_}, chain, loop,
+                           asked);
     }
 
     /// Takes an idle resource, if there is one for a newcomer and `reusable` agrees.

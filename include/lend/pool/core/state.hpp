@@ -182,10 +182,10 @@ public:
 
     /// Works out an idle resource's deadlines.
     [[gnu::always_inline]] void schedule(Group& group, Slot& slot) noexcept {
+        remind(slot, earlier(slot.expires_at, after(slot.checked_at, options.keepalive)));
         const TimePoint eviction = group.next_eviction(options);
         const TimePoint check = after(slot.checked_at, check_after);
         slot.good_until = earlier(slot.expires_at, earlier(check, eviction));
-        remind(slot, earlier(slot.expires_at, after(slot.checked_at, options.keepalive)));
         remind(group, eviction);
     }
 
