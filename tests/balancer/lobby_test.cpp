@@ -212,6 +212,7 @@ TEST_CASE("a pool's own callers and the balancer's take turns") {
         int own = 0;
         int balanced = 0;
         std::vector<Task<>> tasks;
+        tasks.reserve(callers + 8);
         for (int i = 0; i < callers + 8; ++i)
             tasks.push_back(i < callers ? keep_asking(pool, own)
                                         : keep_asking(farm.balancer, balanced));
@@ -227,6 +228,7 @@ TEST_CASE("two balancers share their members") {
         for (const Pool<int>& pool : farm.pools) other.add(pool);
         std::array<int, 2> served{};
         std::vector<Task<>> tasks;
+        tasks.reserve(16);
         for (std::size_t i = 0; i < 16; ++i)
             tasks.push_back(keep_asking(i < 8 ? farm.balancer : other, served.at(i / 8)));
         static_cast<void>(co_await all(std::move(tasks)).within(5s));

@@ -85,6 +85,7 @@ TEST_CASE("hooks that hang for silent keys give way to a key that works") {
         };
         const auto burst = [&]() -> Task<> {
             std::vector<Task<>> requests;
+            requests.reserve(16);
             for (int i = 0; i < 16; ++i) requests.push_back(request(i % 2));
             co_await all(std::move(requests));
         };
@@ -180,6 +181,7 @@ TEST_CASE("tenants that are never served do not upset the shares of those that a
             return [&pool, asked] { return pool.acquire(asked); };
         };
         std::vector<Task<>> tasks;
+        tasks.reserve(26);
         for (unsigned i = 0; i < 6; ++i)
             tasks.push_back(
                 keep_busy(as({.tenant = 1 + i % 2}), i % 2 == 0 ? 2ms : 40ms, &used.at(i % 2)));

@@ -95,7 +95,7 @@ private:
     Reviews::Chore chore_;
 };
 
-inline void begin_chore(std::shared_ptr<Member> member, Reviews::Chore chore) noexcept {
+LEND_DETAIL_DEFINE void begin_chore(std::shared_ptr<Member> member, Reviews::Chore chore) noexcept {
     auto* const work = new (std::nothrow) ChoreWork(member, chore);
     if (work == nullptr && chore == Reviews::Chore::test)
         member->router->note_test(*member, std::nullopt, nullptr);

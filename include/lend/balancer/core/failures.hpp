@@ -74,9 +74,10 @@ public:
 
     void note_success(UsualFailures& usual) noexcept {
         count(false, usual);
+        if (!is_open_) return;
+        ++clean_run_;
         // After a run that its failures would have broken many times over, they are past.
-        if (is_open_ && ++clean_run_ > 128 &&
-            clean_run_ * (own_.failures + 1) > 8 * (own_.leases - clean_run_))
+        if (clean_run_ > 128 && clean_run_ * (own_.failures + 1) > 8 * (own_.leases - clean_run_))
             is_open_ = is_suspect_ = false;
     }
 

@@ -8,7 +8,7 @@
 namespace lend::detail::balance {
 
 /// Does a chore for a member, with no lock held. chores.hpp has it.
-inline void begin_chore(std::shared_ptr<Member> member, Reviews::Chore chore) noexcept;
+void begin_chore(std::shared_ptr<Member> member, Reviews::Chore chore) noexcept;
 
 /// What the copies of a `Balancer` share: the lock, the timer, and an entry for each thing that can
 /// happen. A pool's lock is taken before this one, and never under it. No hold ends under it
