@@ -212,7 +212,7 @@ TEST_CASE("a pool's own callers and the balancer's take turns") {
         int own = 0;
         int balanced = 0;
         std::vector<Task<>> tasks;
-        tasks.reserve(callers + 8);
+        tasks.reserve(static_cast<std::size_t>(callers) + 8);
         for (int i = 0; i < callers + 8; ++i)
             tasks.push_back(i < callers ? keep_asking(pool, own)
                                         : keep_asking(farm.balancer, balanced));
