@@ -12,7 +12,7 @@ TEST_CASE("every Errc is an error with a text of its own") {
     std::set<std::string> texts;
     for (const std::error_code code :
          {Errc::closed, Errc::open_failed, Errc::timed_out, Errc::overloaded, Errc::unavailable,
-          Errc::cancelled, Errc::too_large, Errc::end_of_stream}) {
+          Errc::cancelled, Errc::too_large, Errc::end_of_stream, Errc::unanswered}) {
         CHECK(code);
         CHECK_FALSE(code.message().empty());
         texts.insert(code.message());
