@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <lend/base/support/validate.hpp>
@@ -11,7 +12,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 namespace lend {
 namespace detail::pq {
@@ -39,21 +42,31 @@ public:
     Connection(Connection&&) noexcept = default;
     Connection& operator=(Connection&&) noexcept = default;
 
-    /// Runs one statement. The values go apart from the SQL, as $1, $2 and so on: text, numbers,
-    /// `bool`, ranges of `std::byte`, optionals of those, or `std::nullopt`. All are copied.
+    /// Runs one statement: text, or a `Statement`, which is prepared at its first use on this
+    /// connection. The values go apart from the SQL, as $1, $2 and so on: text, numbers, `bool`,
+    /// ranges of `std::byte`, optionals of those, or `std::nullopt`. All are copied.
     template <detail::pq::Parameter... Values>
     Task<Result<Rows>> query(std::string_view sql, const Values&... values) {
-        return detail::pq::SharedSession::query(
-            session_,
-            {std::string(sql), detail::pq::Parameters(values...), detail::pq::Asked::by_cache});
+        return run(detail::pq::Commands::alone(sql, detail::pq::Parameters(values...)));
     }
 
-    /// The same, prepared at its first use on this connection.
     template <detail::pq::Parameter... Values>
     Task<Result<Rows>> query(const Statement& statement, const Values&... values) {
-        return detail::pq::SharedSession::query(
-            session_,
-            {statement.sql_, detail::pq::Parameters(values...), detail::pq::Asked::by_statement});
+        return run(detail::pq::Commands::alone(statement, detail::pq::Parameters(values...)));
+    }
+
+    /// Runs the statements of `bind` in one round trip, and gives the rows of each. They are one
+    /// transaction, or part of the one that is open.
+    template <std::same_as<Bound>... Bounds>
+    Task<Result<std::tuple<Rows, detail::pq::RowsOf<Bounds>...>>> batch(Bound first,
+                                                                        Bounds... rest) {
+        return detail::pq::SharedSession::run<detail::pq::AsTuple<1 + sizeof...(Bounds)>>(
+            session_, detail::pq::Commands::in(std::move(first), std::move(rest)...));
+    }
+
+    Task<Result<std::vector<Rows>>> batch(std::vector<Bound> statements) {
+        return detail::pq::SharedSession::run<detail::pq::AsVector>(
+            session_, detail::pq::Commands::in(std::move(statements)));
     }
 
     /// Awaits `body()` or `body(connection)` in a transaction. It commits unless the body gives an
@@ -64,7 +77,7 @@ public:
     auto transaction(Body&& body) {
         detail::refuse_fragile_temporary<Body>();
         detail::require_callable(body, "transaction");
-        using Call = Bound<std::decay_t<Body>>;
+        using Call = OnConnection<std::decay_t<Body>>;
         return detail::pq::Transaction<Call>(session_, Call{std::forward<Body>(body), this});
     }
 
@@ -82,7 +95,7 @@ private:
     friend detail::pq::Access;
 
     template <class Body>
-    struct Bound {
+    struct OnConnection {
         auto operator()() {
             if constexpr (std::invocable<Body&, Connection&>) {
                 return std::invoke(body, *connection);
@@ -94,6 +107,11 @@ private:
         Body body;
         Connection* connection;
     };
+
+    Task<Result<Rows>> run(detail::pq::Command command) {
+        return detail::pq::SharedSession::run<detail::pq::AsRows>(session_,
+                                                                  std::array{std::move(command)});
+    }
 
     explicit Connection(detail::pq::SharedSession::Self session) noexcept
         : session_(std::move(session)) {}

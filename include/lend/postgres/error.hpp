@@ -106,17 +106,6 @@ struct detail::pq::Errors {
         cause.is_connection_lost_ = false;
         return cause;
     }
-
-private:
-    /// The server quotes users' values, which must not break a line of a log.
-    [[nodiscard]] static std::string one_line(std::string_view text) {
-        std::string line;
-        for (const char letter : trimmed(text)) {
-            const bool is_control = static_cast<unsigned char>(letter) < ' ';
-            if (!is_control || !line.ends_with(' ')) line += is_control ? ' ' : letter;
-        }
-        return line;
-    }
 };
 
 template <>

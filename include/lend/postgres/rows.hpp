@@ -15,11 +15,7 @@
 namespace lend {
 namespace detail::pq {
 
-class SharedSession;
-
-template <class T>
-concept ByteVector =
-    std::same_as<T, std::vector<std::byte>> || std::same_as<T, std::vector<unsigned char>>;
+struct AsRows;
 
 template <class T>
 concept Cell = std::same_as<T, bool> || Number<T> || ByteVector<T> ||
@@ -68,7 +64,7 @@ public:
         for (const bool is_exact : {true, false}) {
             for (int i = 0; i < PQnfields(native_handle()); ++i) {
                 const std::string_view name = PQfname(native_handle(), i);
-                if (is_exact ? name == column : detail::pq::same_but_for_case(name, column))
+                if (is_exact ? name == column : detail::same_but_for_case(name, column))
                     return get<T>(row, i);
             }
         }
@@ -78,14 +74,14 @@ public:
     [[nodiscard]] PGresult* native_handle() const noexcept { return result_.get(); }
 
 private:
-    friend detail::pq::SharedSession;
+    friend detail::pq::AsRows;
 
     explicit Rows(detail::pq::Owned<PGresult> result) noexcept : result_(std::move(result)) {}
 
     template <class T>
     [[nodiscard]] Result<T> read(int row, int column) const {
         const bool is_null = PQgetisnull(native_handle(), row, column) != 0;
-        if constexpr (detail::pq::is_optional<T>) {
+        if constexpr (detail::is_optional<T>) {
             using Value = typename T::value_type;
             if (is_null) return T();
             return read<Value>(row, column).transform([](Value value) {
@@ -114,14 +110,14 @@ private:
         if (std::same_as<T, bool>) return type == boolean;
         if (std::is_integral_v<T>) return is_exact;
         if (std::is_floating_point_v<T>) return is_exact || type == float4 || type == float8;
-        return detail::pq::ByteVector<T> == (type == bytea);
+        return detail::ByteVector<T> == (type == bytea);
     }
 
     template <class T>
     [[nodiscard]] static const char* kind_of() noexcept {
         if (std::same_as<T, bool>) return "a bool";
         if (std::is_arithmetic_v<T>) return std::is_integral_v<T> ? "an integer" : "a number";
-        return detail::pq::ByteVector<T> ? "bytes" : "text";
+        return detail::ByteVector<T> ? "bytes" : "text";
     }
 
     /// `text` is followed by a NUL.
@@ -129,7 +125,7 @@ private:
     [[nodiscard]] static std::optional<T> parse(std::string_view text) {
         if constexpr (std::same_as<T, bool>) {
             return text == "t";
-        } else if constexpr (detail::pq::Number<T>) {
+        } else if constexpr (detail::Number<T>) {
             T value{};
             const auto [end, error] =
                 std::from_chars(text.data(), text.data() + text.size(), value);
@@ -138,7 +134,7 @@ private:
             const bool is_all =
                 rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == rest.npos);
             return error == std::errc() && is_all ? std::optional(value) : std::nullopt;
-        } else if constexpr (detail::pq::ByteVector<T>) {
+        } else if constexpr (detail::ByteVector<T>) {
             std::size_t size = 0;
             const detail::pq::Owned<void> bytes(
                 PQunescapeBytea(reinterpret_cast<const unsigned char*>(text.data()), &size));

@@ -7,7 +7,9 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <lend/base/support/value_traits.hpp>
 #include <lend/postgres/error.hpp>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <string>
@@ -22,20 +24,6 @@ namespace types {
 inline constexpr Oid inferred = 0, boolean = 16, bytea = 17, int8 = 20, int2 = 21, int4 = 23,
                      oid = 26, float4 = 700, float8 = 701, numeric = 1700;
 }
-
-template <class>
-inline constexpr bool is_optional = false;
-template <class T>
-inline constexpr bool is_optional<std::optional<T>> = true;
-
-/// A `char` could mean a letter or a number, so it is neither.
-template <class T>
-concept Number = std::is_arithmetic_v<T> && !std::same_as<T, bool> && !std::same_as<T, char>;
-
-template <class T>
-concept ByteRange = std::ranges::contiguous_range<T> &&
-                    (std::same_as<std::ranges::range_value_t<T>, std::byte> ||
-                     std::same_as<std::ranges::range_value_t<T>, unsigned char>);
 
 template <class T>
 concept Null = std::same_as<T, std::nullopt_t> || std::same_as<T, std::nullptr_t>;
@@ -73,7 +61,7 @@ template <Scalar T>
     }
 }
 
-/// A copy of a query's values, as libpq takes them: bytes as they are, and all else as text.
+/// A copy of a query's values: bytes as they are, and all else as text.
 class Parameters {
 public:
     /// The protocol's limit on a whole message is 1 GiB.
@@ -83,43 +71,29 @@ public:
 
     template <Parameter... Values>
     explicit Parameters(const Values&... values) {
+        slots_.reserve(sizeof...(Values));
         (add(values), ...);
     }
 
-    /// Why they cannot be sent, if they cannot.
-    [[nodiscard]] const std::optional<pg::Error>& error() const noexcept { return error_; }
+    /// Why they cannot be sent, or null.
+    [[nodiscard]] const pg::Error* error() const noexcept { return error_.get(); }
 
-    [[nodiscard]] int count() const noexcept { return static_cast<int>(types_.size()); }
-    [[nodiscard]] const Oid* types() const noexcept { return types_.data(); }
-    [[nodiscard]] const int* lengths() const noexcept { return lengths_.data(); }
-    [[nodiscard]] const int* formats() const noexcept { return formats_.data(); }
+    [[nodiscard]] int count() const noexcept { return static_cast<int>(slots_.size()); }
+    [[nodiscard]] std::size_t bytes() const noexcept { return bytes_.size(); }
 
-    /// They point into this.
-    [[nodiscard]] std::vector<const char*> values() const {
-        std::vector<const char*> pointers;
-        pointers.reserve(lengths_.size());
-        for (const char* next = bytes_.data(); const int length : lengths_) {
-            pointers.push_back(length < 0 ? nullptr : next);
+    /// Calls `use` with the type, the bytes and the length of each. NULL has no bytes.
+    template <std::invocable<Oid, const char*, int> Use>
+    void for_each(Use use) const {
+        for (const char* next = bytes_.data(); const auto [type, length] : slots_) {
+            use(type, length < 0 ? nullptr : next, length);
             next += length + 1;
         }
-        return pointers;
     }
 
-    /// Tells apart those that cannot share a prepared statement.
-    [[nodiscard]] std::string signature() const {
-        std::string text;
-        for (const Oid type : types_) text += std::to_string(type) + ',';
-        return text += ':';
-    }
-
-    /// Calls `use` with each that is a string.
-    template <std::invocable<std::string_view> Use>
-    void for_each_text(Use use) const {
-        const std::vector<const char*> all = values();
-        for (std::size_t i = 0; i < all.size(); ++i) {
-            if (all[i] != nullptr && types_[i] == types::inferred)
-                use(std::string_view(all[i], static_cast<std::size_t>(lengths_[i])));
-        }
+    /// Appends what tells apart those that cannot share a prepared statement.
+    void add_signature(std::string& key) const {
+        for (const Slot& slot : slots_) (key += std::to_string(slot.type)) += ',';
+        key += ':';
     }
 
     template <Scalar T>
@@ -148,6 +122,11 @@ public:
     }
 
 private:
+    struct Slot {
+        Oid type;
+        int length;  // -1 for NULL
+    };
+
     template <Number T>
     void add_number(T value, Oid type) {
         if constexpr (std::is_floating_point_v<T>) {
@@ -160,27 +139,43 @@ private:
     }
 
     void append(std::optional<std::string_view> value, Oid type) {
-        const bool is_binary = type == types::bytea;
-        types_.push_back(type);
-        formats_.push_back(is_binary ? 1 : 0);
-        if (value && bytes_.size() + value->size() > largest)
+        slots_.push_back({type, -1});
+        if (!value) return;
+        if (bytes_.size() + value->size() > largest)
             return refuse("54000", "is past the limit of 1,023 MiB for all values");
-        if (value && !is_binary && value->find('\0') != std::string_view::npos)
+        if (type != types::bytea && value->find('\0') != std::string_view::npos)
             return refuse("22021", "holds a NUL, which text cannot; pass it as bytes");
-        lengths_.push_back(value ? static_cast<int>(value->size()) : -1);
-        if (value) bytes_.append(*value) += '\0';
+        slots_.back().length = static_cast<int>(value->size());
+        bytes_.append(*value) += '\0';
     }
 
     void refuse(const char* sqlstate, const char* why) {
         if (!error_)
-            error_ = Errors::with_state(sqlstate, '$' + std::to_string(count()) + ' ' + why);
+            error_ = std::make_shared<pg::Error>(
+                Errors::with_state(sqlstate, '$' + std::to_string(count()) + ' ' + why));
     }
 
     std::string bytes_;  // each value that is not NULL, and then a NUL
-    std::vector<Oid> types_;
-    std::vector<int> lengths_;  // -1 for NULL
-    std::vector<int> formats_;
-    std::optional<pg::Error> error_;
+    std::vector<Slot> slots_;
+    std::shared_ptr<const pg::Error> error_;
+};
+
+/// The same as libpq takes them. It points into them, and keeps its memory for the next.
+struct Arrays {
+    void point_into(const Parameters& parameters) {
+        types.clear(), values.clear(), lengths.clear(), formats.clear();
+        parameters.for_each([this](Oid type, const char* value, int length) {
+            types.push_back(type);
+            values.push_back(value);
+            lengths.push_back(length);
+            formats.push_back(type == types::bytea ? 1 : 0);
+        });
+    }
+
+    std::vector<Oid> types;
+    std::vector<const char*> values;
+    std::vector<int> lengths;
+    std::vector<int> formats;
 };
 
 }  // namespace lend::detail::pq

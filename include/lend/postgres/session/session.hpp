@@ -1,13 +1,17 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <concepts>
 #include <lend/postgres/connecting/cancel.hpp>
 #include <lend/postgres/connecting/server_role.hpp>
 #include <lend/postgres/session/first_words.hpp>
 #include <lend/postgres/session/preparer.hpp>
+#include <lend/postgres/session/request.hpp>
 #include <lend/postgres/session/resetter.hpp>
 #include <lend/postgres/session/wire.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,17 +20,11 @@
 // that ahead of the next statement, in the same group. If it fails, the server skips the statement,
 // so the session may `settle` its debts one by one and send the statement again. Nothing that the
 // server may have begun to run is ever sent twice.
+//
+// A pipeline's requests go out in rounds. Each has a Sync of its own, which makes it a transaction
+// of its own, and is not done until that has been answered.
 
 namespace lend::detail::pq {
-
-/// One statement of a user's, and what has come of it.
-struct Request {
-    std::string sql;
-    Parameters values;
-    Asked asked = Asked::by_nobody;
-    // Null unless it may have stored something: a word for it while unanswered, and then "work".
-    const char* effect = nullptr;
-};
 
 /// What lend knows of the state of one session on the server. For one task at a time.
 class Session {
@@ -49,62 +47,42 @@ public:
         co_return !wire_.is_lost();
     }
 
-    Task<Reply> run(Request& request) {
-        std::optional<pg::Error> outdated;
-        for (int skips = 0;;) {
-            // A hang-up that is seen before the statement leaves casts no doubt on it.
+    /// Calls `answer` once for each trip, as soon as its outcome is known. It moves them about.
+    template <std::invocable<Trip&, pg::Result<Results>> Answer>
+    Task<> run(std::span<Trip> trips, Answer answer) {
+        while (!trips.empty()) {
+            // A hang-up that is seen before a request leaves casts no doubt on it.
             take_in();
             if (must_settle()) co_await settle(false);
-            if (wire_.is_lost()) co_return fail(wire_.loss());
-
-            const bool is_first = !is_in_transaction();  // of its transaction, or in none
-            const bool opens_transaction = owes_begin_;
-            const bool stands_alone = is_first && !opens_transaction;
-            const bool is_commit = !stands_alone && commits(request.sql);
-            if (is_commit) request.effect = "commit";
-            if (stands_alone && may_store(request.sql)) request.effect = "statement";
-            const bool was_prepared = queue(request);
-            co_await wire_.exchange();
-
-            Answers answers = digest();
-            const Fate fate = answers[Part::statement];
-            if (fate == Fate::unanswered || (fate == Fate::done && !wire_.is_idle())) {
-                if (request.effect == nullptr) co_return fail(wire_.loss());
-                co_return fail(Errors::unknown(request.effect, wire_.loss()));
+            if (wire_.is_lost()) {
+                for (Trip& trip : trips) answer(trip, fail(wire_.loss()));
+                co_return;
             }
-            // The same refusal of a fresh statement was the fault of its values.
-            if (outdated && (fate == Fate::done || answers.error->message() != outdated->message()))
-                StatementCache::announce_migration();
-            if (fate == Fate::done) co_return conclude(request, std::move(answers.rows), is_commit);
 
-            pg::Error& error = *answers.error;
-            const bool has_begun = fate == Fate::failed && !(was_prepared && never_began(error));
-            request.effect =
-                has_begun && stands_alone && may_commit_inside(request.sql) ? "work" : nullptr;
-            if (has_begun && was_prepared && is_misfit(error) && !answers.rows)
-                preparer_.cache.forget_last_found();
-            if (has_begun || answers[Part::prepare] == Fate::failed) co_return fail(error);
+            const std::span round = trips.first(queue_round(trips));
+            const bool owes_reset = round.back().is_shared && !round.back().leaves_nothing();
+            auto to_repeat = round.begin();
+            for (Trip& trip : round) {
+                co_await wire_.exchange();
+                if (auto outcome = judge(trip, digest())) {
+                    answer(trip, std::move(*outcome));
+                } else if (Trip& place = *to_repeat++; &place != &trip) {
+                    place = std::move(trip);
+                }
+            }
+            if (to_repeat != round.end()) std::move_backward(round.begin(), to_repeat, round.end());
+            trips = trips.subspan(static_cast<std::size_t>(round.end() - to_repeat));
 
-            if (fate == Fate::skipped) {
-                if (++skips < Wire::most_tries) continue;
-                wire_.sever();
-                co_return fail(Errors::lost("could not ready the session: " + error.message()));
-            }
-            // It is outdated. The refusal has aborted its transaction, which can only begin anew.
-            preparer_.cache.forget_all();
-            if (!is_first || outdated) {
-                StatementCache::announce_migration();
-                co_return fail(error);
-            }
-            outdated = std::move(error);
-            owes_rollback_ = owes_begin_ = opens_transaction;
+            if (owes_reset && !resetter_.end_lease()) wire_.sever();
+            if (owes_reset) co_await settle(false);
         }
     }
 
     /// Pays what it owes and hears the answers; a BEGIN only if `begins`. What cannot be paid costs
     /// the connection.
     Task<> settle(bool begins) {
-        if (!wire_.is_idle() || wire_.is_awaited()) {
+        for (bool listens = !wire_.is_idle() || wire_.is_awaited(); listens;
+             listens = wire_.is_awaited()) {
             co_await wire_.exchange();
             static_cast<void>(digest());
         }
@@ -121,15 +99,17 @@ public:
 
     // A statement that nobody waits for any more.
 
-    /// A request to cancel that overtakes its statement does nothing, so it is repeated.
+    /// A request to cancel stops one statement, and none if it overtakes that, so it is repeated.
     Task<> stop() {
+        constexpr std::chrono::milliseconds first_pause(20);
         take_in();
-        for (auto pause = std::chrono::milliseconds(20);; pause *= 2) {
-            if (!wire_.is_idle() && !wire_.is_lost()) co_await cancel(wire_.get(), opened_);
-            const Result<void> drained = co_await wire_.exchange().within(pause);
-            if (drained) break;
+        for (auto pause = first_pause;
+             wire_.is_awaited() || !(wire_.is_idle() || wire_.is_lost());) {
+            if (wire_.awaits_server()) co_await cancel(wire_.get(), opened_);
+            const Result<void> answered = co_await wire_.exchange().within(pause);
+            if (answered) static_cast<void>(digest());
+            pause = answered ? first_pause : 2 * pause;
         }
-        static_cast<void>(digest());
     }
 
     /// For a statement that has failed without the server's doing, as one that has outrun a request
@@ -217,6 +197,8 @@ public:
 
 private:
     static constexpr const char* exact_doubles = "SET extra_float_digits = 3";
+    /// libpq moves all that it has not sent after each write.
+    static constexpr std::size_t longest_round = std::size_t{1} << 20;
 
     /// As the next statement will find it.
     [[nodiscard]] bool is_in_transaction() const noexcept {
@@ -236,18 +218,61 @@ private:
                (is_proxied_ && !wire_.is_idle());
     }
 
-    /// Queues what is owed and the statement. True if that had been prepared before.
-    bool queue(const Request& request) {
-        const bool is_first = !is_in_transaction();
+    /// Queues the first of `trips`, and those that may follow it unanswered. Gives their number.
+    [[nodiscard]] std::size_t queue_round(std::span<Trip> trips) {
+        // A reset guards only its own group. A proxy may give the server away after any Sync.
+        const bool goes_alone = resetter_.is_guard() || is_proxied_;
+        preparer_.begin_round(resetter_.is_due());
+        std::size_t bytes = 0;
+        for (std::size_t count = 1;; ++count) {
+            Trip& trip = trips[count - 1];
+            queue(trip, count == 1);
+            for (const Command& command : trip.request)
+                bytes += command.sql.size() + command.values.bytes();
+            if (count == trips.size() || goes_alone || !trip.leaves_nothing() ||
+                bytes > longest_round)
+                return count;
+            wire_.end_request();
+        }
+    }
+
+    /// What the session owes goes ahead of the trip that `leads` its round.
+    void queue(Trip& trip, bool leads) {
+        const Request request = trip.request;
+        trip.is_first = !is_in_transaction();
+        trip.opens_transaction = owes_begin_;
+        trip.is_commit = !trip.stands_alone() && request.size() == 1 && commits(request[0].sql);
+        // What comes before one Sync is one transaction only if it all reads or writes rows.
+        trip.has_block =
+            trip.stands_alone() && request.size() > 1 && reach_of(request) > Reach::rows;
+        if (trip.is_commit || (trip.stands_alone() && request.size() > 1)) {
+            trip.effect = "commit";
+        } else if (trip.stands_alone() && may_store(request[0].sql)) {
+            trip.effect = "statement";
+        }
+
         const bool follows_reset = resetter_.is_due();
         // A reset in an earlier group guards nothing, and another is quicker than its answer.
-        if (follows_reset && !wire_.is_open()) resetter_.queue();
-        resetter_.note_sent();
-
+        if (leads && follows_reset && !wire_.is_open()) resetter_.queue();
+        resetter_.note_sent(trip.leaves_nothing());
+        trip.was_prepared = 0;
         // Behind a proxy, the next statement may reach a session that has prepared nothing.
-        const Preparer::Way way =
-            preparer_.choose(request.sql, request.values,
-                             is_proxied_ ? Asked::by_nobody : request.asked, follows_reset);
+        for (bool goes_as_text = is_proxied_; const Command& command : request) {
+            const auto index = static_cast<std::size_t>(&command - request.data());
+            const Preparer::Way way = goes_as_text ? Preparer::Way() : preparer_.choose(command);
+            if (index == 0 && leads) queue_debts(trip.is_first, follows_reset);
+            if (index == 0 && trip.has_block) wire_.queue(Part::other, "BEGIN");
+            if (preparer_.queue(way, command)) trip.was_prepared |= Trip::bit_of(index);
+            // It may change what the names of the rest mean.
+            goes_as_text = goes_as_text || command.reach >= Reach::session;
+        }
+        if (!trip.has_block) return;
+        // In a group of its own it is never skipped, and rolls back what has failed.
+        wire_.sync();
+        wire_.queue(Part::commit, "COMMIT");
+    }
+
+    void queue_debts(bool is_first, bool follows_reset) {
         if (is_first && !follows_reset) preparer_.queue_deallocations(true);
         if (is_first && rounds_doubles_ &&
             (std::exchange(may_have_lost_settings_, false) || is_proxied_)) {
@@ -255,8 +280,61 @@ private:
                 wire_.queue(Part::other, sql);
         }
         if (owes_begin_) wire_.queue(Part::begin, "BEGIN");
-        preparer_.queue(way, request.sql, request.values);
-        return way.was_prepared();
+    }
+
+    /// Nothing if the server has not begun to run it, and it is to go again.
+    [[nodiscard]] std::optional<pg::Result<Results>> judge(Trip& trip, Answers answers) {
+        const Request request = trip.request;
+        Fate fate = answers[Part::statement];
+        if (trip.has_block && answers[Part::commit] != Fate::done) {
+            owes_rollback_ = true;
+            if (fate == Fate::done) fate = answers[Part::commit];
+        }
+        if (fate == Fate::unanswered || (fate == Fate::done && !answers.is_whole)) {
+            if (trip.effect == nullptr) return fail(wire_.loss());
+            return fail(Errors::unknown(trip.effect, wire_.loss()));
+        }
+        // The same refusal of a fresh statement was the fault of its values.
+        if (trip.outdated &&
+            (fate == Fate::done || answers.error->message() != trip.outdated->message()))
+            StatementCache::announce_migration();
+        if (fate == Fate::done) return conclude(trip, std::move(answers.rows));
+
+        pg::Error& error = *answers.error;
+        const std::size_t done = answers.rows.size();  // all of them, if the commit has failed
+        const bool was_prepared = done < request.size() && (trip.was_prepared & Trip::bit_of(done));
+        // A reset that has failed in an earlier group has left its own transaction open.
+        const bool is_blocked = trip.is_shared && meets_failed_transaction(error);
+        const bool has_begun =
+            fate == Fate::failed && !is_blocked && !(was_prepared && never_began(error));
+        const bool may_have_committed = has_begun && trip.stands_alone() && request.size() == 1 &&
+                                        may_commit_inside(request[0].sql);
+        trip.effect = may_have_committed ? "work" : nullptr;
+        if (has_begun && was_prepared && is_misfit(error)) preparer_.forget(request[done]);
+        if (has_begun || (answers[Part::prepare] == Fate::failed && !is_blocked))
+            return fail(error);
+
+        if (fate == Fate::skipped || is_blocked) {
+            owes_rollback_ = owes_rollback_ || is_blocked;
+            if (done > 0) return fail(error);
+            if (++trip.skips < Wire::most_tries) return std::nullopt;
+            wire_.sever();
+            return fail(Errors::lost("could not ready the session: " + error.message()));
+        }
+        // It is outdated. The refusal has aborted its transaction, which can only begin anew.
+        preparer_.cache.forget_all();
+        if (!trip.is_first || done > 0 || trip.outdated) {
+            StatementCache::announce_migration();
+            return fail(error);
+        }
+        trip.outdated = std::move(error);
+        if (trip.opens_transaction) owes_rollback_ = owes_begin_ = true;
+        return std::nullopt;
+    }
+
+    [[nodiscard]] static bool meets_failed_transaction(const pg::Error& error) noexcept {
+        return error.sqlstate() == "25P02" &&
+               field_of(error.native_handle(), PG_DIAG_CONTEXT).empty();
     }
 
     /// Takes note of the answers, whether or not anyone still waits for them.
@@ -265,16 +343,20 @@ private:
         resetter_.digest(answers);
         preparer_.digest(answers);
         if (answers[Part::begin] == Fate::done) owes_begin_ = false;
-        const std::string_view tag = answers.rows ? PQcmdStatus(answers.rows.get()) : "";
-        if (tag == "RESET" || tag == "DISCARD ALL") may_have_lost_settings_ = true;
+        for (std::size_t i = 0; i < answers.rows.size(); ++i) {
+            const std::string_view tag = PQcmdStatus(answers.rows[i].get());
+            if (tag == "RESET" || tag == "DISCARD ALL") may_have_lost_settings_ = true;
+        }
         return answers;
     }
 
-    [[nodiscard]] Reply conclude(Request& request, Owned<PGresult> rows, bool is_commit) {
-        resetter_.note_success(request.sql, request.values);
-        if (request.effect != nullptr) request.effect = "work";
-        if (!is_commit || std::string_view(PQcmdStatus(rows.get())) != "ROLLBACK") return rows;
-        request.effect = nullptr;
+    [[nodiscard]] pg::Result<Results> conclude(Trip& trip, Results rows) {
+        for (const Command& command : trip.request)
+            resetter_.note_success(command.sql, command.values);
+        if (trip.effect != nullptr) trip.effect = "work";
+        if (!trip.is_commit || std::string_view(PQcmdStatus(rows[0].get())) != "ROLLBACK")
+            return rows;
+        trip.effect = nullptr;
         return fail(Errors::with_state(
             "25P02", "the commit was turned into a rollback, since a statement had failed"));
     }

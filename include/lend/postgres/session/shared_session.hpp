@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <lend/postgres/rows.hpp>
+#include <lend/pool/batch.hpp>
 #include <lend/postgres/session/session.hpp>
+#include <lend/postgres/session/shown.hpp>
 #include <lend/scheduler/home/errand.hpp>
 #include <lend/scheduler/run.hpp>
 #include <lend/task/chain/effect.hpp>
@@ -12,6 +14,7 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 // Three parties take turns with a session, perhaps on three threads:
 //
@@ -33,23 +36,47 @@ public:
     /// Before anyone else has it.
     [[nodiscard]] Session& unshared() noexcept { return session_; }
 
-    static Task<pg::Result<pg::Rows>> query(Self self, Request request) {
+    /// Runs a query or a batch. `Show` makes the caller's value of its results.
+    template <class Show, std::convertible_to<Request> Commands>
+    static Task<pg::Result<std::invoke_result_t<Show, Results>>> run(Self self, Commands commands) {
         Chain* const chain = co_await ThisChain();
         Turn turn(self);
         if (turn.must_wait()) co_await turn.wait();
         if (!turn) co_return fail(turn.refusal());
-        if (const auto error = refusal_of(request)) {
+        if (const auto error = refusal_of(commands, Reach::connection)) {
             co_await self->session_.spoil_transaction();
             co_return fail(*error);
         }
+        Trip trip{commands};
         const OnExit noting([&] {
-            chain->note_effect(request.effect);
-            if (request.effect != nullptr) self->work_effect_ = request.effect;
+            chain->note_effect(trip.effect);
+            if (trip.effect != nullptr) self->work_effect_ = trip.effect;
         });
 
-        Reply reply = co_await self->session_.run(request);
-        if (reply) co_return pg::Rows(std::move(*reply));
-        co_return fail(self->for_whole_work(std::move(reply).error()));
+        pg::Result<Results> outcome;
+        const auto keep = [&outcome](Trip&, pg::Result<Results> its) { outcome = std::move(its); };
+        if (!commands.empty()) co_await self->session_.run(std::span(&trip, 1), keep);
+        if (outcome) co_return Show()(std::move(*outcome));
+        co_return fail(self->for_whole_work(std::move(outcome).error()));
+    }
+
+    /// Runs the requests of a pipeline. It fails only if the connection is lost.
+    static Task<pg::Result<void>> run_shared(
+        Self self, Batch<std::vector<Command>, Results, pg::Error>& batch) {
+        Turn turn(self);
+        if (turn.must_wait()) co_await turn.wait();
+        if (!turn) co_return fail(turn.refusal());
+        std::vector<Trip> trips;
+        trips.reserve(batch.size());
+        for (std::size_t i = 0; i < batch.size(); ++i)
+            batch[i].empty() ? batch.answer(i, Results()) : trips.push_back({batch[i], i, true});
+        const auto answer = [&batch](Trip& trip, pg::Result<Results> outcome) {
+            batch.answer(trip.number, std::move(outcome));
+        };
+        co_await self->session_.run(trips, answer);
+        const Wire& wire = self->session_.wire();
+        if (wire.is_lost()) co_return fail(wire.loss());
+        co_return {};
     }
 
     /// It waits for the server only if its user may go round lend.
@@ -82,8 +109,9 @@ public:
                         Errors::with_state("25P01", "the body has ended the transaction itself"));
             }
         }
-        Request request{sql, Parameters()};
-        const pg::Result<pg::Rows> rows = co_await query(self, std::move(request));
+        std::array commands{Command{sql}};
+        auto ending = run<AsRows>(self, std::move(commands));
+        const pg::Result<pg::Rows> rows = co_await std::move(ending);
         if (!rows) co_return fail(rows.error());
         co_return {};
     }
@@ -273,20 +301,12 @@ private:
         if (end.send(true)) co_await sleep(std::chrono::milliseconds(10));
     }
 
-    [[nodiscard]] static std::optional<pg::Error> refusal_of(const Request& request) {
-        if (request.values.error()) return request.values.error();
-        if (request.sql.find('\0') != std::string::npos)
-            return Errors::with_state("22021", "the SQL holds a NUL");
-        if (request.sql.size() > Parameters::largest)
-            return Errors::with_state("54000", "the SQL is past the limit of 1,023 MiB");
-        return std::nullopt;
-    }
-
     static void end_turn(const Self& self, bool may_leave_unanswered) noexcept {
         self->pass_on_news();
         Wire& wire = self->session_.wire();
         // A statement that the server has not had whole never runs, unless the rest is sent.
-        if (wire.is_awaited() ? wire.is_half_sent() : wire.has_unsynced_statement()) wire.sever();
+        if (wire.has_unsynced_statement() || (wire.is_awaited() && wire.is_half_sent()))
+            wire.sever();
         const bool needs_stopper = !wire.is_lost() && !may_leave_unanswered &&
                                    (wire.is_awaited() || self->session_.owes_rollback());
         {
