@@ -160,7 +160,7 @@ void print_rows(std::ostream& out, const Results& results) {
 }
 
 void print_targets(std::ostream& out, const Results& results) {
-    const std::vector widths{-15, -58, 8, 11, 9};
+    const std::vector widths{-15, -62, 8, 11, 9};
     print_line(out, widths, {"workload", "target", "reached", "by median", ""});
     for (const Target& target : targets) {
         const Ratio ratio = reached(results, target);
