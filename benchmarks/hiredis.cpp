@@ -1,4 +1,5 @@
-// hiredis's async client, with callbacks on a bare poll loop. Two connections are its fastest.
+// hiredis's async client, with callbacks on a bare poll loop. Of 1, 2, 4 and 8 connections, four
+// are its fastest.
 
 #include <hiredis/async.h>
 #include <poll.h>
@@ -15,7 +16,7 @@
 namespace bench::with_hiredis {
 namespace {
 
-constexpr std::size_t connections = 2;
+constexpr std::size_t connections = 4;
 
 struct Link {
     explicit Link(int port) : context(redisAsyncConnect("127.0.0.1", port), redisAsyncFree) {

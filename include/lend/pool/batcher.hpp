@@ -30,7 +30,7 @@ public:
     /// makes no sense.
     template <detail::batching::Lends Source, std::move_constructible Work>
     Batcher(Source pool, Work work, BatchOptions options = {})
-        : line_(start(std::move(pool), std::move(work), options)) {}
+        : Batcher(std::move(pool), std::move(work), options, 2) {}
 
     /// Waits for the request's reply. Any thread may call it; the caller resumes on its own
     /// executor. One who leaves before a batch has taken its request is never sent.
@@ -44,6 +44,12 @@ public:
     [[nodiscard]] BatchStats stats() const { return line_->stats(); }
 
 protected:
+    /// Quick batches overlap on the `fewest` leases. With two, one is gathered while the other is
+    /// at the server.
+    template <class Source, class Work>
+    Batcher(Source pool, Work work, const BatchOptions& options, std::ptrdiff_t fewest)
+        : line_(start(std::move(pool), std::move(work), options, fewest)) {}
+
     /// For a pipeline. A request that is an error is its own answer, and `Show` converts a reply.
     template <class Show = void>
     Call<Show> call_as(Result<Request, Error>&& request) const {
@@ -53,7 +59,8 @@ protected:
 private:
     template <class Source, class Work>
     static std::shared_ptr<detail::batching::Line> start(Source pool, Work work,
-                                                         const BatchOptions& options) {
+                                                         const BatchOptions& options,
+                                                         std::ptrdiff_t fewest) {
         using TheBatch = Batch<Request, Reply, Error>;
         using Resource = detail::batching::ResourceOf<Source>;
         constexpr bool is_callable = std::invocable<Work&, Resource&, TheBatch&>;
@@ -73,7 +80,7 @@ private:
             field.at_least("max_waiters", options.max_waiters, 0);
             if constexpr (fits) {
                 return std::make_shared<detail::batching::LineOf<Source, Work, TheBatch>>(
-                    std::move(pool), std::move(work), options);
+                    std::move(pool), std::move(work), options, fewest);
             }
         }
         return nullptr;

@@ -14,7 +14,7 @@ public:
     /// `pool` is a `redis::Pool`, or a `Balancer` of them.
     template <detail::batching::LendsA<Connection> Source>
     explicit Pipeline(Source pool, BatchOptions options = {})
-        : Batcher(std::move(pool), &work, options) {}
+        : Batcher(std::move(pool), &work, options, fewest_leases) {}
 
     /// As `Connection::command`. It takes the modifiers, and a plain thread may `wait()`.
     template <detail::resp::Argument... Arguments>
@@ -30,6 +30,10 @@ public:
     using Batcher::stats;
 
 private:
+    /// A batch costs Redis little, and most of its time goes to waking the two sides. With more of
+    /// them in flight, neither falls asleep.
+    static constexpr std::ptrdiff_t fewest_leases = 4;
+
     static Task<Result<void>> work(Connection& connection, detail::resp::SharedBatch& batch) {
         return detail::resp::Session::run_shared(session_of(connection), batch);
     }

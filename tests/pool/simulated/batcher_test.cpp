@@ -141,6 +141,42 @@ TEST_CASE("a batcher spreads when its requests turn slow, and gathers again when
     });
 }
 
+TEST_CASE("slow batches spread though all their callers are answered at one moment") {
+    simulate([]() -> Task<> {
+        Duration each = 0s;
+        const Batcher<int, int> batcher(
+            counting_pool(8).pool, [&](Counted&, Numbers& batch) -> Task<> {
+                co_await sleep(20us + each.to_chrono() * std::ssize(batch));
+                for (std::size_t i = 0; i < batch.size(); ++i) batch.answer(i, 2 * batch[i]);
+            });
+        co_await time_of(batcher, 64, 10);
+        each = 5ms;
+        const auto took = co_await time_of(batcher, 64, 50);
+        CHECK(took < 64 * 50 * 5ms / 8 * 11 / 10);
+    });
+}
+
+TEST_CASE("one batch leaves before the callers of another have had their turn") {
+    simulate([]() -> Task<> {
+        std::string trace;
+        const Batcher<int, int> batcher(counting_pool(2).pool,
+                                        [&](Counted&, Numbers& batch) -> Task<> {
+                                            trace += 'B';
+                                            co_await sleep(20us);
+                                            for (std::size_t i = 0; i < batch.size(); ++i)
+                                                batch.answer(i, 0);
+                                        });
+        const auto caller = [&]() -> Task<> {
+            for (int i = 0; i < 2; ++i) {
+                trace += 'c';
+                (co_await batcher.call(0)).value();
+            }
+        };
+        co_await all(caller(), caller(), caller(), caller());
+        CHECK(trace == "ccccBBccBccB");
+    });
+}
+
 TEST_CASE("batches that hang hold no later call back") {
     simulate([]() -> Task<> {
         Server server;

@@ -5,6 +5,7 @@
 #include <lend/lend.hpp>
 #include <lend/postgres.hpp>
 #include <lend/prometheus.hpp>
+#include <lend/redis.hpp>
 #include <lend/simulator.hpp>
 #include <lend/tls.hpp>
 #include <utility>
@@ -83,8 +84,28 @@ extern Share share;
 namespace postgres {
 
 extern pg::Connection connection;
+extern pg::Pipeline pipeline;
 extern pg::Rows rows;
 extern pg::Error error;
 
 }  // namespace postgres
+
+namespace batching {
+
+struct Request {};
+struct Reply {};
+using Error = std::error_code;
+extern Batcher<Request, Reply, Error> batcher;
+extern Batch<Request, Reply, Error> batch;
+
+}  // namespace batching
+
+namespace redis_page {
+
+extern redis::Connection connection;
+extern redis::Pipeline pipeline;
+extern redis::Reply reply;
+extern redis::Error error;
+
+}  // namespace redis_page
 }  // namespace lend::manual

@@ -97,15 +97,16 @@ public:
     Lock lock;  // guards all that may change, in its calls and its runners too
 
 protected:
-    Line(std::string name, const BatchOptions& options, std::ptrdiff_t leases) noexcept
-        : name_(std::move(name)), max_waiters_(options.max_waiters), spread_(options) {
-        spread_.note_capacity(leases);
-    }
+    Line(std::string name, std::ptrdiff_t max_waiters, Spread spread) noexcept
+        : name_(std::move(name)), max_waiters_(max_waiters), spread_(spread) {}
     ~Line() = default;
 
-    void note_asking(Runner& runner) noexcept {
+    /// For a runner that is about to ask for its lease. False if nobody needs one.
+    [[nodiscard]] bool may_ask(Runner& runner) noexcept {
         const Guard guard(lock);
         runner.asked_at_ = next_ticket_;
+        expected_ -= std::exchange(runner.expects_, 0);
+        return !queue_.empty();
     }
 
     /// Gets a lease, calls `begin`, and runs the work.
@@ -118,6 +119,11 @@ protected:
 private:
     friend Call;
     friend Runner;
+
+    struct BatchMaker {
+        Task<Trouble> operator()(Runner& runner) const { return line.run_batch(runner); }
+        Line& line;
+    };
 
     void leave(Call& call, Errc why) noexcept {
         Wakes wakes;
@@ -141,8 +147,10 @@ private:
         const TimePoint now = runner.loop().tick();
         Wakes wakes;
         const Guard guard(lock);
+        expected_ -= runner.expects_;
         if (runner.stage_ == Runner::Stage::running) {
             end_batch(runner, trouble, now, wakes);
+            if (!trouble) start_successor(runner);
         } else if (runner.stage_ == Runner::Stage::coming) {
             coming_.remove(runner);
             if (trouble.error || trouble.exception) go_without_lease(runner, trouble, wakes);
@@ -182,6 +190,23 @@ private:
         }
     }
 
+    /// The callers whom a batch has just answered are likely to call again. A runner that stands
+    /// right behind them on their loop sends those calls before the next batch's callers have had
+    /// their turn. Otherwise all batches leave together, and this thread and the server take turns.
+    void start_successor(const Runner& ended) noexcept try {
+        Loop& loop = ended.loop();
+        if (!ended.is_at_callers_ || last_origin_ != &loop || !queue_.empty() || !has_room())
+            return;
+        auto runner = std::make_unique<Runner>(shared_from_this(), BatchMaker{*this});
+        runner->is_at_callers_ = true;
+        runner->expects_ = std::ssize(ended.calls_);
+        if (!runner->launch(loop, true)) return;
+        expected_ += runner->expects_;
+        coming_.push_back(*runner.release());
+        if (!loop.is_hosted) loop.post(*new Submission());
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next call starts one
+    }
+
     /// Those who wait get the pool's answer, though no timeout comes early. But one lease too many
     /// for the pool or its server fails nobody: the leases that the line has will serve them.
     void go_without_lease(const Runner& runner, const Trouble& trouble, Wakes& wakes) noexcept {
@@ -207,13 +232,13 @@ private:
 
     void plan(Wakes& wakes) noexcept try {
         if (queue_.empty()) {
-            if (unanswered_ == 0) dismiss([](const Runner&) { return true; });
+            if (unanswered_ == 0)
+                dismiss([](const Runner& runner) { return runner.expects_ == 0; });
             return;
         }
         const auto is_covered = [this] { return queue_.size() <= coming_.size() * share(); };
         while (has_room() && !is_covered()) {
-            Runner& runner = start([this](Runner& made) { return run_batch(made); });
-            coming_.push_back(runner);
+            coming_.push_back(start(BatchMaker{*this}));
         }
         const bool would_watch_help =
             watch_ == nullptr && overdue_ < running_.size() && !is_held_back_ &&
@@ -269,7 +294,7 @@ private:
     }
 
     [[nodiscard]] std::ptrdiff_t share() const noexcept {
-        return spread_.share_of(queue_.size() + unanswered_);
+        return spread_.share_of(queue_.size() + expected_ + unanswered_);
     }
 
     void release(Runner& runner, std::size_t index) noexcept {
@@ -293,6 +318,7 @@ private:
     Runner* watch_ = nullptr;
     std::ptrdiff_t overdue_ = 0;     // of those running
     std::ptrdiff_t unanswered_ = 0;  // calls in all batches
+    std::ptrdiff_t expected_ = 0;    // calls, by the successors that have yet to run
     bool is_held_back_ = false;      // it asks for no lease until a batch ends
     std::uint64_t next_ticket_ = 0;
     std::uint64_t next_number_ = 0;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <lend/scheduler/backend/poller.hpp>
 #include <lend/task/chain/branch.hpp>
 #include <lend/task/queue/waiter.hpp>
 #include <lend/task/task.hpp>
@@ -93,11 +94,21 @@ private:
     std::ptrdiff_t unanswered_ = 0;
     std::uint64_t number_ = 0;    // among the line's events: when it was started, and then began
     std::uint64_t asked_at_ = 0;  // the next ticket, when it asked for its lease
+    std::ptrdiff_t expects_ = 0;  // calls, while it is a successor that has yet to run
     TimePoint began_{};
     Stage stage_ = Stage::coming;
     bool is_at_callers_ = false;  // it runs on the one loop of all whom it may take
     bool is_overdue_ = false;
     std::atomic<bool> is_deserted_{false};
+};
+
+/// Has its loop hand the kernel the I/O that is queued, which would wait for the end of the turn.
+struct Submission final : Work, RecycledObject {
+    void run() noexcept override {
+        const std::unique_ptr<Submission> self(this);
+        Poller* const poller = this_threads_loop()->poller();
+        if (poller != nullptr && poller->busy()) poller->poll({});
+    }
 };
 
 }  // namespace lend::detail::batching

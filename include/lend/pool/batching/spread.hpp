@@ -18,8 +18,14 @@ public:
     /// A batch that is still running after this long holds no later one back.
     static constexpr std::chrono::milliseconds patience{1};
 
-    explicit Spread(const BatchOptions& options) noexcept
-        : max_size_(options.max_size), max_leases_(options.max_leases) {}
+    /// Even the quickest batches overlap on the `fewest` leases.
+    Spread(const BatchOptions& options, std::ptrdiff_t fewest, std::ptrdiff_t capacity) noexcept
+        : max_size_(options.max_size),
+          max_leases_(options.max_leases),
+          fewest_(fewest),
+          leases_(fewest) {
+        note_capacity(capacity);
+    }
 
     /// How many batches may run or be on their way, while `overdue` ones have outlasted `patience`.
     [[nodiscard]] std::ptrdiff_t most_batches(std::ptrdiff_t overdue) const noexcept {
@@ -51,8 +57,6 @@ public:
     }
 
 private:
-    /// One batch is gathered while the other is at the server.
-    static constexpr std::ptrdiff_t fewest = 2;
     static constexpr std::ptrdiff_t widest = 1 << 20;
 
     // It wants a lease for each `quick_call` that a call takes, which is about the processor time
@@ -61,16 +65,17 @@ private:
     static constexpr std::chrono::nanoseconds quick_call = std::chrono::microseconds(15);
     static constexpr std::chrono::nanoseconds quick_batch = std::chrono::microseconds(500);
 
-    [[nodiscard]] static std::ptrdiff_t wanted_for(std::ptrdiff_t size, Duration took) noexcept {
+    [[nodiscard]] std::ptrdiff_t wanted_for(std::ptrdiff_t size, Duration took) const noexcept {
         const std::chrono::nanoseconds enough = std::min(size * quick_call, quick_batch);
         return static_cast<std::ptrdiff_t>(
-            std::clamp<std::int64_t>(took.to_chrono() / enough, fewest, widest));
+            std::clamp<std::int64_t>(took.to_chrono() / enough, fewest_, widest));
     }
 
     const std::ptrdiff_t max_size_;
     const std::ptrdiff_t max_leases_;
+    const std::ptrdiff_t fewest_;
+    std::ptrdiff_t leases_;
     std::ptrdiff_t capacity_ = 1;
-    std::ptrdiff_t leases_ = fewest;
     bool has_timed_ = false;
 };
 

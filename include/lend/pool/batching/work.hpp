@@ -53,8 +53,8 @@ class LineOf final : public Line {
     using Given = std::invoke_result_t<Work&, Resource&, TheBatch&>;
 
 public:
-    LineOf(Source source, Work work, const BatchOptions& options)
-        : Line(name_of(source), options, most_leases_of(source)),
+    LineOf(Source source, Work work, const BatchOptions& options, std::ptrdiff_t fewest)
+        : Line(name_of(source), options.max_waiters, {options, fewest, most_leases_of(source)}),
           source_(std::move(source)),
           work_(std::move(work)) {}
 
@@ -68,7 +68,7 @@ private:
     };
 
     Task<Trouble> run_batch(Runner& runner) override {
-        note_asking(runner);
+        if (!may_ask(runner)) co_return Trouble();
         AcquiredFrom<Source> lease = co_await source_.acquire();
         if (!lease) co_return trouble_of(lease.error().kind(), error_from<Error>(lease.error()));
         TheBatch batch(*this, runner);

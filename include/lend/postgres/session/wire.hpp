@@ -79,12 +79,15 @@ public:
         if (is_open_) expect(Part::sync, [this] { return PQpipelineSync(get()); });
     }
 
-    /// Ends a request that another is to follow. libpq writes at each Sync, so the kernel is told
-    /// to gather those writes until the next `exchange`.
+    /// Ends a request that another is to follow. It goes out with the next `exchange`.
     void end_request() {
-        if (!std::exchange(is_corked_, true)) cork(1);
+        if (!std::exchange(is_gathering_, true)) cork(1);
         is_awaited_ = true;
+#ifdef LIBPQ_HAS_SEND_PIPELINE_SYNC
+        expect(Part::boundary, [this] { return PQsendPipelineSync(get()); });
+#else
         expect(Part::boundary, [this] { return PQpipelineSync(get()); });
+#endif
     }
 
     /// Sends what the socket will take. False if something is left.
@@ -94,7 +97,7 @@ public:
     /// the connection is lost.
     Task<> exchange() {
         sync();
-        if (std::exchange(is_corked_, false)) cork(0);
+        if (std::exchange(is_gathering_, false)) cork(0);
         is_awaited_ = true;
         return await_answers();
     }
@@ -150,7 +153,7 @@ public:
 
     /// Only an exception can leave it so, and the next Sync would commit it.
     [[nodiscard]] bool has_unsynced_statement() const noexcept {
-        return is_corked_ || (is_open_ && !expected_.empty() && expected_.back() != Part::reset);
+        return is_gathering_ || (is_open_ && !expected_.empty() && expected_.back() != Part::reset);
     }
 
     /// Whether the last group has no Sync yet.
@@ -180,7 +183,7 @@ public:
 private:
     static constexpr std::chrono::milliseconds longest_pause{512};
 
-    /// It does nothing to a Unix socket.
+    /// Has the kernel gather small writes: before libpq 17, each Sync is one.
     void cork(int is_on) const noexcept {
         ::setsockopt(PQsocket(get()), IPPROTO_TCP, TCP_CORK, &is_on, sizeof is_on);
     }
@@ -299,7 +302,7 @@ private:
     Arrays arrays_;
     std::optional<pg::Error> loss_;
     bool is_open_ = false;
-    bool is_corked_ = false;
+    bool is_gathering_ = false;
     bool is_awaited_ = false;
     bool has_unsent_ = false;
     bool is_lost_ = false;
