@@ -8,6 +8,7 @@
 #include <lend/pool/batcher.hpp>
 #include <lend/pool/blocking.hpp>
 #include <lend/pool/keyed_pool.hpp>
+#include <lend/pool/parse_options.hpp>
 #include <lend/pool/pool.hpp>
 
 #if !LEND_COMPILED

@@ -99,6 +99,18 @@ struct detail::pq::Errors {
         return error;
     }
 
+    /// The error of a user's callback.
+    template <class E>
+    [[nodiscard]] static pg::Error of_user(E cause) {
+        if constexpr (std::convertible_to<E, pg::Error>) {
+            return cause;
+        } else {
+            pg::Error error(one_line(text_of(cause)));
+            if constexpr (std::convertible_to<E, std::error_code>) error.code_ = cause;
+            return error;
+        }
+    }
+
     /// It keeps the code and the report of its `cause`.
     [[nodiscard]] static pg::Error unknown(const char* effect, pg::Error cause) {
         cause.message_.insert(0, std::string("the outcome of the ") + effect + " is unknown: ");

@@ -27,7 +27,7 @@ public:
         : Batcher(std::move(pool), &work, options) {}
 
     /// As `Connection::query`. It takes the modifiers, and a plain thread may `wait()`.
-    template <detail::pq::Sql Sql, detail::pq::Parameter... Values>
+    template <detail::pq::Sql Sql, class... Values>
     auto query(const Sql& sql, const Values&... values) const {
         return send<detail::pq::AsRows>(detail::pq::Commands::in(pg::bind(sql, values...)));
     }

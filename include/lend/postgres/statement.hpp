@@ -89,7 +89,7 @@ concept Sql = std::convertible_to<const T&, std::string_view> || std::same_as<T,
 namespace pg {
 
 /// `sql` is text or a `Statement`, and the values are as for a query.
-template <detail::pq::Sql Sql, detail::pq::Parameter... Values>
+template <detail::pq::Sql Sql, class... Values>
 [[nodiscard]] Bound bind(const Sql& sql, const Values&... values) {
     using detail::pq::Commands;
     return Commands::bound(Commands::of(sql, detail::pq::Parameters(values...)));

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <ranges>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -24,6 +25,11 @@ template <class T>
 concept ByteRange = std::ranges::contiguous_range<T> &&
                     (std::same_as<std::ranges::range_value_t<T>, std::byte> ||
                      std::same_as<std::ranges::range_value_t<T>, unsigned char>);
+
+template <ByteRange T>
+[[nodiscard]] std::string_view text_in_bytes(const T& bytes) noexcept {
+    return {reinterpret_cast<const char*>(std::ranges::data(bytes)), std::ranges::size(bytes)};
+}
 
 template <class T>
 concept ByteVector =

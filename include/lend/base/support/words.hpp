@@ -12,6 +12,9 @@
 
 namespace lend::detail {
 
+/// With which Windows begins a file of UTF-8.
+inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+inline constexpr std::string_view decimal_digits = "0123456789";
 inline constexpr std::string_view blanks = " \t\r\n";
 
 [[nodiscard]] inline std::string_view trimmed(std::string_view text) noexcept {
@@ -41,6 +44,27 @@ inline constexpr std::string_view blanks = " \t\r\n";
     if (found == text.end()) return false;
     text.remove_prefix(static_cast<std::size_t>(found - text.begin()) + part.size());
     return true;
+}
+
+/// Drops `prefix` from `text`, if that begins with it.
+[[nodiscard]] inline bool take(std::string_view& text, std::string_view prefix) noexcept {
+    const bool is_there = text.starts_with(prefix);
+    if (is_there) text.remove_prefix(prefix.size());
+    return is_there;
+}
+
+/// Gives what comes before the first `end`, and drops that too.
+inline std::string_view take_until(std::string_view& text, char end) noexcept {
+    const std::string_view part = text.substr(0, text.find(end));
+    text.remove_prefix(std::min(part.size() + 1, text.size()));
+    return part;
+}
+
+/// Gives and drops the start of `text` that is made of these `letters`.
+inline std::string_view take_all_of(std::string_view& text, std::string_view letters) noexcept {
+    const std::string_view part = text.substr(0, text.find_first_not_of(letters));
+    text.remove_prefix(part.size());
+    return part;
 }
 
 /// A server quotes users' values, which must not break a line of a log.

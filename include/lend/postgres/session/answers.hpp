@@ -3,15 +3,28 @@
 #include <array>
 #include <cstddef>
 #include <lend/postgres/error.hpp>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 namespace lend::detail::pq {
 
+class DateStyle;
+
 /// What a command is sent for. Of a reset's commands only the last is the `reset`. A `boundary` is
-/// a Sync between two requests.
-enum class Part : unsigned char { other, reset, begin, prepare, statement, commit, sync, boundary };
+/// a Sync between two requests. A statement that goes `alone` is sent outside pipeline mode.
+enum class Part : unsigned char {
+    other,
+    reset,
+    begin,
+    prepare,
+    statement,
+    commit,
+    alone,
+    sync,
+    boundary
+};
 
 enum class Fate : unsigned char { unanswered, done, failed, skipped };
 
@@ -27,6 +40,8 @@ public:
     void add(Owned<PGresult> rows) {
         first_ ? rest_.push_back(std::move(rows)) : void(first_ = std::move(rows));
     }
+
+    std::shared_ptr<const DateStyle> dates;  // null for ISO
 
 private:
     Owned<PGresult> first_;

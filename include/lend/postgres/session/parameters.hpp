@@ -1,65 +1,17 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <bit>
-#include <charconv>
-#include <cmath>
 #include <concepts>
 #include <cstddef>
-#include <lend/base/support/value_traits.hpp>
-#include <lend/postgres/error.hpp>
+#include <lend/postgres/types.hpp>
+#include <lend/postgres/values/arrays.hpp>
+#include <lend/postgres/values/times.hpp>
 #include <memory>
 #include <optional>
-#include <ranges>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <vector>
 
 namespace lend::detail::pq {
-
-/// PostgreSQL's numbers for its types, which never change.
-namespace types {
-inline constexpr Oid inferred = 0, boolean = 16, bytea = 17, int8 = 20, int2 = 21, int4 = 23,
-                     oid = 26, float4 = 700, float8 = 701, numeric = 1700;
-}
-
-template <class T>
-concept Null = std::same_as<T, std::nullopt_t> || std::same_as<T, std::nullptr_t>;
-
-template <class T>
-concept Scalar = Null<T> || std::same_as<T, bool> || Number<T> || ByteRange<T> ||
-                 std::convertible_to<const T&, std::string_view>;
-
-template <class T>
-concept Parameter = Scalar<T> || (is_optional<T> && Scalar<typename T::value_type>);
-
-/// The type with which a value goes. Left to infer one, the server would compare 10 and 9 as text.
-///
-/// An unsigned type has no counterpart, so it goes as its digits would if they stood in the SQL. So
-/// does a double: as `float8` it would cut any `numeric` that it met to 15 digits.
-template <Scalar T>
-[[nodiscard]] Oid type_of([[maybe_unused]] const T* value) noexcept {
-    if constexpr (std::same_as<T, bool>) {
-        return types::boolean;
-    } else if constexpr (std::same_as<T, float>) {
-        return types::float4;
-    } else if constexpr (std::is_floating_point_v<T>) {
-        // A `numeric` has no negative zero.
-        return value && *value == 0 && std::signbit(*value) ? types::inferred : types::numeric;
-    } else if constexpr (Number<T> && std::is_signed_v<T>) {
-        return sizeof(T) <= 2   ? types::int2
-               : sizeof(T) == 4 ? types::int4
-               : sizeof(T) == 8 ? types::int8
-                                : types::numeric;
-    } else if constexpr (Number<T>) {
-        const auto bits = value != nullptr ? std::bit_width(*value) : 0;
-        return bits < 32 ? types::int4 : bits < 64 ? types::int8 : types::numeric;
-    } else {
-        return ByteRange<T> ? types::bytea : types::inferred;
-    }
-}
 
 /// A copy of a query's values: bytes as they are, and all else as text.
 class Parameters {
@@ -69,7 +21,7 @@ public:
 
     Parameters() = default;
 
-    template <Parameter... Values>
+    template <class... Values>
     explicit Parameters(const Values&... values) {
         slots_.reserve(sizeof...(Values));
         (add(values), ...);
@@ -96,28 +48,19 @@ public:
         key += ':';
     }
 
-    template <Scalar T>
-    void add(const std::optional<T>& value) {
-        value ? add(*value) : append(std::nullopt, type_of<T>(nullptr));
-    }
-
-    template <Scalar T>
-    void add([[maybe_unused]] const T& value) {
-        const Oid type = type_of<T>(&value);
-        if constexpr (Null<T>) {
-            append(std::nullopt, type);
-        } else if constexpr (std::same_as<T, bool>) {
-            append(value ? "true" : "false", type);
-        } else if constexpr (Number<T>) {
-            add_number(value, type);
-        } else if constexpr (ByteRange<T>) {
-            append(std::string_view(reinterpret_cast<const char*>(std::ranges::data(value)),
-                                    std::ranges::size(value)),
-                   type);
-        } else if constexpr (std::is_pointer_v<T>) {
-            value != nullptr ? append(std::string_view(value), type) : append(std::nullopt, type);
+    template <class T>
+    void add([[maybe_unused]] const T& given) {
+        using Value = Present<T>;
+        static_assert(Null<Value> || Encodable<Value>,
+                      "lend: this type has no codec; specialise lend::pg::Codec<T> with encode");
+        if constexpr (Null<Value> || !Encodable<Value>) {
+            append(std::nullopt, types::inferred);
+        } else if (const Value* const value = present(given); value == nullptr) {
+            append(std::nullopt, type_of(value));
+        } else if constexpr (requires { pg::Codec<Value>::view_of(*value); }) {
+            append(pg::Codec<Value>::view_of(*value), type_of(value));
         } else {
-            append(std::string_view(value), type);
+            append(std::string(pg::Codec<Value>::encode(*value)), type_of(value));
         }
     }
 
@@ -126,17 +69,6 @@ private:
         Oid type;
         int length;  // -1 for NULL
     };
-
-    template <Number T>
-    void add_number(T value, Oid type) {
-        if constexpr (std::is_floating_point_v<T>) {
-            if (std::isnan(value)) return append("NaN", type);
-            if (std::isinf(value)) return append(value < 0 ? "-Infinity" : "Infinity", type);
-        }
-        std::array<char, 64> text{};
-        append(std::string_view(text.data(), std::to_chars(text.begin(), text.end(), value).ptr),
-               type);
-    }
 
     void append(std::optional<std::string_view> value, Oid type) {
         slots_.push_back({type, -1});

@@ -135,10 +135,8 @@ private:
     [[nodiscard]] std::string dialect() const {
         std::string text;
         for (const char* name : {"TimeZone", "DateStyle", "IntervalStyle", "client_encoding",
-                                 "standard_conforming_strings"}) {
-            const char* const value = PQparameterStatus(wire_.get(), name);
-            text.append(value != nullptr ? value : "") += '\0';
-        }
+                                 "standard_conforming_strings"})
+            text.append(wire_.setting(name)) += '\0';
         return text;
     }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -13,6 +12,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -48,15 +48,12 @@ public:
             co_return fail(*error);
         }
         Trip trip{commands};
-        const OnExit noting([&] {
-            chain->note_effect(trip.effect);
-            if (trip.effect != nullptr) self->work_effect_ = trip.effect;
-        });
+        const OnExit noting([&] { self->note_effect(*chain, trip.effect); });
 
         pg::Result<Results> outcome;
         const auto keep = [&outcome](Trip&, pg::Result<Results> its) { outcome = std::move(its); };
         if (!commands.empty()) co_await self->session_.run(std::span(&trip, 1), keep);
-        if (outcome) co_return Show()(std::move(*outcome));
+        if (outcome) co_return std::move(outcome).transform(Show());
         co_return fail(self->for_whole_work(std::move(outcome).error()));
     }
 
@@ -79,46 +76,73 @@ public:
         co_return {};
     }
 
-    /// It waits for the server only if its user may go round lend.
-    static Task<pg::Result<void>> begin_transaction(Self self) {
+    /// Has `run(session, effect)` send a command that goes alone, and give a `pg::Result`.
+    template <class Run>
+    static auto run_alone(Self self, const Command& command, Run run)
+        -> std::invoke_result_t<Run, Session&, const char*&> {
+        Chain* const chain = co_await ThisChain();
+        Turn turn(self);
+        if (turn.must_wait()) co_await turn.wait();
+        if (!turn) co_return fail(turn.refusal());
+        if (const auto error = refusal_of({&command, 1}, Reach::protocol)) {
+            co_await self->session_.spoil_transaction();
+            co_return fail(*error);
+        }
+        const pg::Result<void> ready = co_await self->session_.clear_the_way();
+        if (!ready) co_return fail(self->for_whole_work(ready.error()));
+        const char* effect = nullptr;
+        const OnExit noting([&] { self->note_effect(*chain, effect); });
+        auto outcome = co_await run(self->session_, effect);
+        if (!outcome) co_return fail(self->for_whole_work(std::move(outcome).error()));
+        co_return outcome;
+    }
+
+    /// `sql` is a BEGIN. It waits for the server only if its user may go round lend. Inside a
+    /// transaction it begins nothing, and gives a number for a savepoint.
+    static Task<pg::Result<Level>> begin_transaction(Self self, std::string sql) {
         Turn turn(self);
         if (turn.must_wait()) co_await turn.wait();
         if (!turn) co_return fail(turn.refusal());
         Session& session = self->session_;
-        if (session.has_transaction())
-            co_return fail(Errors::with_state("25001", "a transaction is open already"));
-        session.begin_transaction();
+        if (session.has_transaction()) co_return session.next_savepoint();
+        session.begin_transaction(std::move(sql));
         turn.owns_transaction = true;
         if (session.wire().is_exposed) co_await session.settle(true);
         if (session.wire().is_lost()) co_return fail(self->for_whole_work(session.wire().loss()));
+        if (const auto& refusal = session.debts().refusal_of_begin) co_return fail(*refusal);
         turn.owns_transaction = false;
-        co_return {};
+        co_return Level();
     }
 
-    /// `sql` is COMMIT or ROLLBACK.
-    static Task<pg::Result<void>> end_transaction(Self self, const char* sql) {
+    static Task<pg::Result<void>> end_transaction(Self self, Level level, bool keeps) {
         {
             Turn turn(self);
             if (turn.must_wait()) co_await turn.wait();
             if (!turn) co_return fail(turn.refusal());
             Session& session = self->session_;
+            if (level == 0) self->has_met_conflict_ = session.has_met_conflict();
             if (!session.wire().is_lost()) {
-                if (session.withdraw_transaction()) co_return {};
+                if (level == 0 && session.withdraw_transaction()) co_return {};
                 if (!session.has_transaction())
                     co_return fail(
                         Errors::with_state("25P01", "the body has ended the transaction itself"));
             }
         }
-        std::array commands{Command{sql}};
-        auto ending = run<AsRows>(self, std::move(commands));
-        const pg::Result<pg::Rows> rows = co_await std::move(ending);
-        if (!rows) co_return fail(rows.error());
-        co_return {};
+        std::vector<Command> commands;
+        if (level != 0 && !keeps) commands.push_back({"ROLLBACK TO " + savepoint_of(level)});
+        commands.push_back({level != 0 ? "RELEASE " + savepoint_of(level)
+                            : keeps    ? "COMMIT"
+                                       : "ROLLBACK"});
+        co_return co_await run<AsNothing>(self, std::move(commands));
     }
 
-    /// For a transaction that is unwound, which leaves no time for a round trip.
-    static void give_up_transaction(const Self& self) noexcept {
-        self->has_given_up_transaction_ = true;
+    /// Whether a statement of the last transaction to end had failed for the sake of another.
+    [[nodiscard]] bool has_met_conflict() const noexcept { return has_met_conflict_; }
+
+    /// For a transaction that is unwound, which leaves no time for a round trip. The innermost is
+    /// unwound first.
+    static void give_up_transaction(const Self& self, Level level) noexcept {
+        self->given_up_ = level;
         const Turn turn(self);
     }
 
@@ -193,6 +217,8 @@ public:
 
 private:
     enum class Holder : unsigned char { nobody, task, stopper };
+
+    static constexpr Level none = ~Level();
 
     /// How long a server may take to stop a statement.
     static constexpr std::chrono::seconds patience{5};
@@ -308,7 +334,7 @@ private:
         if (wire.has_unsynced_statement() || (wire.is_awaited() && wire.is_half_sent()))
             wire.sever();
         const bool needs_stopper = !wire.is_lost() && !may_leave_unanswered &&
-                                   (wire.is_awaited() || self->session_.owes_rollback());
+                                   (wire.is_awaited() || self->session_.debts().rollback);
         {
             const std::lock_guard guard(self->mutex_);
             self->holder_ = needs_stopper ? Holder::stopper : Holder::nobody;
@@ -325,14 +351,21 @@ private:
         Session& session = turn.self->session_;
         co_await session.stop();
         turn.self->pass_on_news();
-        co_await session.spoil_transaction();
+        // A savepoint that is given up takes the statement with it.
+        if (session.debts().rollback_to == 0) co_await session.spoil_transaction();
         turn.is_done = true;
     }
 
     /// Tells the session what was said while someone else had it. For whoever has it now.
     void pass_on_news() noexcept {
-        if (has_given_up_transaction_.exchange(false)) session_.give_up_transaction();
+        if (const Level level = given_up_.exchange(none); level != none)
+            session_.give_up_transaction(level);
         if (is_entering_pool_.exchange(false)) session_.enter_pool();
+    }
+
+    void note_effect(Chain& chain, const char* effect) noexcept {
+        chain.note_effect(effect);
+        if (effect != nullptr) work_effect_ = effect;
     }
 
     /// To the caller of `with`, a lost connection means that all of the work may run again. It
@@ -349,7 +382,7 @@ private:
     }
 
     /// False if the session must settle first.
-    [[nodiscard]] bool expose_at_once() noexcept {
+    [[nodiscard]] bool expose_at_once() {
         const std::lock_guard guard(mutex_);
         if (holder_ == Holder::nobody) pass_on_news();
         session_.wire().is_exposed = true;
@@ -362,7 +395,8 @@ private:
     Signal stopped_;
     std::atomic<const char*> work_effect_{nullptr};
     std::atomic<bool> is_in_work_{false};
-    std::atomic<bool> has_given_up_transaction_{false};
+    std::atomic<Level> given_up_{none};
+    std::atomic<bool> has_met_conflict_{false};
     std::atomic<bool> is_entering_pool_{false};
     std::atomic<std::uint64_t> leases_{0};
     bool has_outwaited_hook_ = false;  // the hooks', which run one after another

@@ -11,11 +11,20 @@
 
 namespace lend::detail::pq {
 
+struct AsNothing {
+    void operator()(const Results&) const noexcept {}
+};
+
 struct AsRows {
     pg::Rows operator()(Results results) const noexcept { return of(results, 0); }
 
     [[nodiscard]] static pg::Rows of(Results& results, std::size_t index) noexcept {
-        return pg::Rows(std::move(results[index]));
+        return of(std::move(results[index]), results.dates);
+    }
+
+    [[nodiscard]] static pg::Rows of(Owned<PGresult> rows,
+                                     std::shared_ptr<const DateStyle> dates) noexcept {
+        return {std::move(rows), std::move(dates)};
     }
 };
 

@@ -27,6 +27,12 @@ namespace lend::detail::pq {
 
 using Reply = pg::Result<Owned<PGresult>>;
 
+/// Whether it is one of several rows that come one by one, or the start of a COPY.
+[[nodiscard]] inline bool flows(const PGresult* result) noexcept {
+    const ExecStatusType status = PQresultStatus(result);
+    return status == PGRES_SINGLE_TUPLE || status == PGRES_COPY_IN || status == PGRES_COPY_OUT;
+}
+
 /// A libpq connection, and the answers that it has yet to read. For one thread at a time.
 class Wire : Pinned {
 public:
@@ -48,6 +54,12 @@ public:
     /// As of the last answer, once all have been read.
     [[nodiscard]] PGTransactionStatusType status() const noexcept {
         return PQtransactionStatus(get());
+    }
+
+    /// One of those that the server reports. Empty if it has not.
+    [[nodiscard]] std::string_view setting(const char* name) const noexcept {
+        const char* const value = PQparameterStatus(get(), name);
+        return value != nullptr ? value : "";
     }
 
     void queue(Part part, const char* sql, const Parameters& values = Parameters()) {
@@ -74,6 +86,21 @@ public:
         });
     }
 
+    /// Sends any number of statements, which pipeline mode would refuse. It must be idle.
+    void send_script(const char* sql) {
+        expect(Part::alone, [&] { return PQsendQuery(get(), sql); });
+    }
+
+    /// Sends a statement whose rows or COPY its sender reads from libpq itself, and then leaves the
+    /// rest to `hear` and `exchange`. It must be idle. Whatever the sender leaves is dropped.
+    void send_flowing(const char* sql, const Parameters& values) {
+        queue(Part::alone, sql, values);
+        PQsetSingleRowMode(get());
+        is_awaited_ = true;
+    }
+
+    void hear(Owned<PGresult> result) { record(Part::alone, std::move(result)); }
+
     /// Ends the group, if one is open, and sends what the socket will take.
     void sync() {
         if (is_open_) expect(Part::sync, [this] { return PQpipelineSync(get()); });
@@ -90,8 +117,29 @@ public:
 #endif
     }
 
-    /// Sends what the socket will take. False if something is left.
-    bool flush() noexcept { return PQflush(get()) <= 0; }
+    /// Sends what the socket will take, and may read meanwhile. False if something is left.
+    bool flush() noexcept {
+        has_unsent_ = !is_lost() && PQflush(get()) > 0;
+        return !has_unsent_;
+    }
+
+    /// Waits for the socket, and gives libpq what has come. It may end with nothing new.
+    Task<> await_input() {
+        // Some versions of libpq leave part of a large record inside the TLS library, where the
+        // socket does not show it. So an encrypted connection is also read after a pause.
+        const bool is_encrypted = PQsslInUse(get()) != 0 || PQgssEncInUse(get()) != 0;
+        // Read while writing, or a server that is stuck sending would never take the rest.
+        const auto ready =
+            co_await await_socket(PQsocket(get()), has_unsent_ ? Until::either : Until::readable,
+                                  is_encrypted ? Duration(pause_) : forever);
+        if (!ready && ready.error() != Errc::timed_out)
+            co_return lose(Errors::lost(ready.error().message()));
+        pause_ = ready ? std::chrono::milliseconds(1) : std::min(2 * pause_, longest_pause);
+        if (PQconsumeInput(get()) == 0) lose_to_libpq();
+    }
+
+    /// After a call of libpq's has failed.
+    void lose_to_libpq() { lose(Errors::lost(PQerrorMessage(get()))); }
 
     /// Ends the group. The task ends when all is answered up to the end of the oldest request, or
     /// the connection is lost.
@@ -192,8 +240,9 @@ private:
     void expect(Part part, Send send) {
         if (is_lost()) return;
         expected_.push_back(part);
-        is_open_ = part < Part::sync;
-        if (PQenterPipelineMode(get()) == 0 || send() == 0) lose(Errors::lost(libpqs_words()));
+        is_open_ = part < Part::alone;
+        if ((part != Part::alone && PQenterPipelineMode(get()) == 0) || send() == 0)
+            lose_to_libpq();
     }
 
     Task<Reply> reply_after(Task<> exchanging) {
@@ -205,29 +254,17 @@ private:
     }
 
     Task<> await_answers() {
-        // Some versions of libpq leave part of a large record inside the TLS library, where the
-        // socket does not show it. So an encrypted connection is also read after a pause.
-        const bool is_encrypted = PQsslInUse(get()) != 0 || PQgssEncInUse(get()) != 0;
-        for (auto pause = longest_pause;;) {
-            has_unsent_ = !is_lost() && !flush();
+        for (pause_ = longest_pause;;) {
+            flush();
             read_results();
             if (is_lost() || expected_.empty() || answers_.is_whole) break;
-            // Read while writing, or a server that is stuck sending would never take the rest.
-            const auto ready = co_await await_socket(PQsocket(get()),
-                                                     has_unsent_ ? Until::either : Until::readable,
-                                                     is_encrypted ? Duration(pause) : forever);
-            if (!ready && ready.error() != Errc::timed_out) {
-                lose(Errors::lost(ready.error().message()));
-                break;
-            }
-            pause = ready ? std::chrono::milliseconds(1) : std::min(2 * pause, longest_pause);
-            consume_input();
+            co_await await_input();
         }
         is_awaited_ = answers_.is_whole;
     }
 
     void consume_input() {
-        if (PQconsumeInput(get()) == 0) return lose(Errors::lost(libpqs_words()));
+        if (PQconsumeInput(get()) == 0) return lose_to_libpq();
         read_results();
     }
 
@@ -245,6 +282,8 @@ private:
                 if (last_answered_ == Part::prepare) answers_.prepares.push_back(last_fate_);
                 // So that the user of `native_handle` finds an ordinary connection.
                 if (is_idle()) PQexitPipelineMode(get());
+            } else if (result && expected_.front() == Part::alone && flows(result.get())) {
+                if (!drop_flow(PQresultStatus(result.get()))) return;
             } else if (result) {
                 // A Sync commits, so its error is that of the command before it.
                 record(is_sync ? last_answered_ : expected_.front(), std::move(result));
@@ -252,7 +291,24 @@ private:
         }
     }
 
+    /// False if more of it is to come.
+    [[nodiscard]] bool drop_flow(ExecStatusType status) {
+        if (status == PGRES_SINGLE_TUPLE) return true;
+        if (status == PGRES_COPY_IN) {
+            if (PQputCopyEnd(get(), "only copy_in sends data, and only if its source ends well") !=
+                1)
+                lose_to_libpq();
+            return flush(), true;
+        }
+        for (char* row = nullptr;; PQfreemem(row)) {
+            const int size = PQgetCopyData(get(), &row, 1);
+            if (size < -1) lose_to_libpq();
+            if (size <= 0) return size < 0;
+        }
+    }
+
     void record(Part part, Owned<PGresult> result) {
+        if (part == Part::alone) part = Part::statement;
         switch (PQresultStatus(result.get())) {
             case PGRES_PIPELINE_ABORTED:
                 last_fate_ = Fate::skipped;
@@ -262,8 +318,8 @@ private:
             case PGRES_COPY_OUT:
             case PGRES_COPY_BOTH:
                 answers_[part] = Fate::failed;
-                answers_.error =
-                    Errors::with_state("0A000", "COPY to or from the client is not supported");
+                answers_.error = Errors::with_state(
+                    "0A000", "a query cannot COPY to or from the client; use copy_out or copy_in");
                 return sever();
             case PGRES_FATAL_ERROR:
             case PGRES_BAD_RESPONSE:
@@ -292,8 +348,6 @@ private:
         sever();
     }
 
-    [[nodiscard]] const char* libpqs_words() const noexcept { return PQerrorMessage(get()); }
-
     Owned<PGconn> connection_;
     std::deque<Part> expected_;
     Part last_answered_ = Part::other;
@@ -301,6 +355,7 @@ private:
     Answers answers_;
     Arrays arrays_;
     std::optional<pg::Error> loss_;
+    std::chrono::milliseconds pause_ = longest_pause;
     bool is_open_ = false;
     bool is_gathering_ = false;
     bool is_awaited_ = false;

@@ -98,8 +98,7 @@ private:
             std::array<char, 64> text;  // NOLINT(*-member-init): filled by the next line
             use({text.data(), std::to_chars(text.begin(), text.end(), argument).ptr});
         } else if constexpr (ByteRange<T>) {
-            use({reinterpret_cast<const char*>(std::ranges::data(argument)),
-                 std::ranges::size(argument)});
+            use(text_in_bytes(argument));
         } else if constexpr (Word<T>) {
             if (std::is_pointer_v<T> && is_unset(argument)) return false;
             use(std::string_view(argument));

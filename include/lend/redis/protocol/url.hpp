@@ -50,13 +50,6 @@ private:
         throw std::invalid_argument("lend: the Redis URL " + why);
     }
 
-    /// Takes the `end` too.
-    static std::string_view take_until(std::string_view& text, char end) noexcept {
-        const std::string_view part = text.substr(0, text.find(end));
-        text.remove_prefix(std::min(part.size() + 1, text.size()));
-        return part;
-    }
-
     /// A % that begins no escape stands for itself.
     [[nodiscard]] static std::string decoded(std::string_view text) {
         std::string plain;
