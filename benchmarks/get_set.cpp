@@ -47,6 +47,34 @@ void run_pipeline(Trial& trial) {
     measure(trial, [&pipeline](const auto&... words) { return pipeline.command(words...); });
 }
 
+/// `send(words...)` blocks for the reply.
+template <class Send>
+void measure_threads(Trial& trial, Send send) {
+    std::atomic<std::int64_t> right = 0;
+    trial.time_threads(trial.workload.callers, [&](std::size_t index) {
+        GetSet own(static_cast<int>(index));
+        for (Timed pace(trial); pace.next();) {
+            const redis::Result<redis::Reply> reply =
+                own.next() ? send("SET", own.key, own.value) : send("GET", own.key);
+            right += own.is_right(reply.value().get<std::string_view>().value()) ? 1 : 0;
+        }
+    });
+    trial.counters[0].uses = right;
+}
+
+void run_pool_from_threads(Trial& trial) {
+    const redis::Pool pool = pool_for(trial);
+    measure_threads(trial, [&pool](const auto&... words) {
+        return pool.with([&](redis::Connection& db) { return db.command(words...); }).wait();
+    });
+}
+
+void run_pipeline_from_threads(Trial& trial) {
+    const redis::Pipeline pipeline(pool_for(trial));
+    measure_threads(
+        trial, [&pipeline](const auto&... words) { return pipeline.command(words...).wait(); });
+}
+
 /// With no value, it is a GET. No caller here leaves, so it may point into its caller's strings.
 struct Request {
     std::string_view key;
@@ -94,6 +122,8 @@ void run_merged(Trial& timed) {
 const Enter entered[] = {
     {"lend", {&get_set_1, &get_set_64, &get_set_512}, run_pipeline},
     {"lend-pool", {&get_set_1, &get_set_64, &get_set_512}, run_pool},
+    {"lend", {&threads_8, &threads_64}, run_pipeline_from_threads},
+    {"lend-pool", {&threads_8, &threads_64}, run_pool_from_threads},
     {"lend-merged", {&get_set_64, &get_set_512}, run_merged}};
 // clang-format on
 

@@ -189,14 +189,8 @@ void run_pgbench(Trial& trial) {
     Child pgbench({"sh", "-c", "printf '%s\\n' \"$0\" | pgbench -n -M prepared -f - \"$@\"", script,
                    "-c", std::to_string(pool_size), "-t", std::to_string(each),
                    conninfo_of(trial)});
-    const auto number_after = [&pgbench](const std::string& label) {
-        for (;;) {
-            const std::string line = pgbench.read_line();
-            if (line.starts_with(label)) return std::stod(line.substr(label.size()));
-        }
-    };
-    const double count = number_after("number of transactions actually processed: ");
-    const std::chrono::duration<double> time(count / number_after("tps = "));
+    const double count = pgbench.number_after("number of transactions actually processed: ");
+    const std::chrono::duration<double> time(count / pgbench.number_after("tps = "));
     trial.counters[0].uses = static_cast<std::int64_t>(count);
     trial.elapsed = std::chrono::duration_cast<Clock::duration>(time);
 }

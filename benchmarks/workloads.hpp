@@ -98,6 +98,8 @@ constexpr Workload crowd(std::string_view name, std::string_view description, in
 inline constexpr Workload get_set_1 = crowd("get-set-1", "one caller sets a key in Redis, and gets it", 1, 8'000);
 inline constexpr Workload get_set_64 = crowd("get-set-64", "Redis GET and SET, 64 callers", 64, 256'000);
 inline constexpr Workload get_set_512 = crowd("get-set-512", "Redis GET and SET, 512 callers", 512, 256'000);
+inline constexpr Workload threads_8 = crowd("threads-8", "Redis GET and SET, 8 plain threads", 8, 16'000);
+inline constexpr Workload threads_64 = crowd("threads-64", "Redis GET and SET, 64 plain threads", 64, 32'000);
 inline constexpr Workload row_1 = crowd("row-1", "one caller reads a PostgreSQL row by its key", 1, 4'000);
 inline constexpr Workload row_64 = crowd("row-64", "a PostgreSQL row by its key, 64 callers", 64, 64'000);
 inline constexpr Workload row_512 = crowd("row-512", "a PostgreSQL row by its key, 512 callers", 512, 102'400);
@@ -107,6 +109,15 @@ inline constexpr Workload far_64 = crowd("far-64", "that transaction 1 ms away, 
 inline constexpr Workload far_512 = crowd("far-512", "that transaction 1 ms away, 512 callers", 512, 10'240, true);
 inline constexpr Workload slow_64 = crowd("slow-64", "statements that take 5 ms, 64 callers", 64, 10'240);
 // clang-format on
+
+constexpr Workload bulk(std::string_view name, std::string_view description) {
+    return {.name = name, .description = description, .iterations = 2'000'000, .long_rounds = true};
+}
+inline constexpr Workload rows_out =
+    bulk("rows-out", "two million rows of three columns leave PostgreSQL");
+inline constexpr Workload rows_in = bulk("rows-in", "the same rows go in");
+inline constexpr Workload rows_as{
+    .name = "rows-as", .description = "such rows are read from memory", .iterations = 200'000};
 
 inline constexpr Workload asio_warm{
     .name = "asio-warm",
@@ -147,8 +158,8 @@ inline constexpr Workload helper{.name = "helper",
 
 // clang-format off
 inline constexpr std::array workloads{
-    &get_set_1, &get_set_64, &get_set_512, &row_1, &row_64, &row_512,
-    &three_64, &three_512, &far_64, &far_512, &slow_64,
+    &get_set_1, &get_set_64, &get_set_512, &threads_8, &threads_64, &row_1, &row_64, &row_512,
+    &three_64, &three_512, &far_64, &far_512, &slow_64, &rows_out, &rows_in, &rows_as,
     &warm, &hand_off, &two_threads, &contended, &timeout, &blocking, &blocking_brief,
     &redis, &asio_warm, &asio_hand_off, &postgres, &postgres_1ms,
     &waiters_10, &waiters_1k, &waiters_1m, &thread_pool, &task_pool, &helper};
@@ -187,6 +198,8 @@ inline constexpr Target targets[] = {
     {{&get_set_512}, Measure::speed, 1.3, {&get_set_512, "hiredis"}},
     {{&get_set_512, "lend-merged"}, Measure::speed, 14, {&get_set_512, "lend-pool"}},
     {{&get_set_512, "lend-merged"}, Measure::speed, 2, {&get_set_512, "boost-redis"}},
+    {{&threads_8}, Measure::speed, 0.9, {&threads_8, "lend-pool"}},
+    {{&threads_64}, Measure::speed, 0.9, {&threads_64, "lend-pool"}},
     {{&row_1}, Measure::speed, 0.9, {&row_1, "lend-pool"}},
     {{&row_64}, Measure::speed, 3, {&row_64, "lend-pool"}},
     {{&row_64, "lend-no-reset"}, Measure::speed, 1, {&row_64, "tokio-postgres"}},
@@ -205,6 +218,10 @@ inline constexpr Target targets[] = {
     {{&far_512}, Measure::speed, 12, {&far_512, "lend-pool"}},
     {{&far_512}, Measure::speed, 1.3, {&far_512, "pgbench"}},
     {{&slow_64}, Measure::speed, 0.9, {&slow_64, "lend-pool"}},
+    {{&rows_out}, Measure::speed, 0.9, {&rows_out, "psql"}},
+    {{&rows_out, "lend-stream"}, Measure::speed, 0.9, {&rows_out, "psql"}},
+    {{&rows_in}, Measure::speed, 0.9, {&rows_in, "psql"}},
+    {{&rows_as}, Measure::time, 1.3, {&rows_as, "libpq"}},
     {{&warm, "lend-confined"}, Measure::speed, 1, {&warm, "asio"}},
     {{&warm, "lend-within"}, Measure::time, 2.2, {&warm}},
     {{&warm, "lend-tenants"}, Measure::time, 2.5, {&warm, "lend-recipe"}},

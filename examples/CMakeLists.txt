@@ -50,6 +50,12 @@ if(TARGET example_batching)
     target_link_libraries(example_postgres PRIVATE lend::postgres)
 endif()
 
+if(TARGET example_batching AND TARGET example_replicas)
+    add_executable(example_orders orders/main.cpp)
+    set_target_properties(example_orders PROPERTIES OUTPUT_NAME orders)
+    target_link_libraries(example_orders PRIVATE lend::postgres lend::redis)
+endif()
+
 # For a build of them all. GCC forgets diagnostic pragmas in a precompiled header.
 option(LEND_PRECOMPILE_EXAMPLES "Parse lend's headers once for all examples" OFF)
 if(LEND_PRECOMPILE_EXAMPLES)

@@ -63,7 +63,7 @@ set(mode_ring-plain "LEND_BACKEND=;LEND_TEST_RING_LEVEL=2")
 # epoll. The rest reach none.
 function(lend_add_modes target name)
     set(modes ${LEND_TEST_MODES})
-    if(name MATCHES "^(pool$|pool_fast_path|balancer|workers|postgres|redis)")
+    if(name MATCHES "^(pool$|pool_fast_path|balancer|workers|postgres$|redis)")
         list(FILTER modes INCLUDE REGEX epoll)
     elseif(NOT name MATCHES "^(io|scheduler|tls)$")
         return()
@@ -184,6 +184,9 @@ if(LEND_TEST_STANDALONE)
     file(GLOB_RECURSE standalones CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
          *_standalone.cpp)
     list(FILTER standalones EXCLUDE REGEX "^asio/")
+    if(NOT LEND_TEST_POSTGRES)
+        list(FILTER standalones EXCLUDE REGEX "^postgres/")
+    endif()
     if(LEND_SANITIZE)
         list(FILTER standalones INCLUDE REGEX "/exhaustion/")
     endif()
@@ -195,6 +198,9 @@ if(LEND_TEST_STANDALONE)
             lend_share_program(${layer}_${name} ${layer} ${layer}_${name} ${source})
         else()
             lend_add_tests(${layer}_${name} ${layer} ${source})
+        endif()
+        if(layer STREQUAL "postgres")
+            target_link_libraries(${layer}_${name} PRIVATE lend::postgres)
         endif()
     endforeach()
 endif()
@@ -227,11 +233,13 @@ if(LEND_TEST_PROJECT)
     lend_add_script_test("the examples run" project/scripts/run examples)
     lend_add_script_test("the PostgreSQL example serves and drains" postgres/run service)
     lend_add_script_test("a fleet shares one PostgreSQL through PgBouncer" postgres/run fleet)
+    lend_add_script_test("the order service gets through a bad night" postgres/run orders)
     # They build in one folder, one after another, so they start first.
     set_tests_properties(
         "project/the examples run"
         "project/the PostgreSQL example serves and drains"
         "project/a fleet shares one PostgreSQL through PgBouncer"
+        "project/the order service gets through a bad night"
         PROPERTIES RESOURCE_LOCK examples COST 1000)
     set_tests_properties("project/the manual's code and signatures and links are right" PROPERTIES COST 900)
 endif()

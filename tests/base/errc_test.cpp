@@ -17,7 +17,7 @@ TEST_CASE("every Errc is an error with a text of its own") {
         CHECK_FALSE(code.message().empty());
         texts.insert(code.message());
     }
-    CHECK(texts.size() == 8);
+    CHECK(texts.size() == 9);
 }
 
 TEST_CASE("timeouts and cancellations equal the standard conditions") {

@@ -43,6 +43,21 @@ TEST_CASE("the batch of callers on one thread runs on that thread") {
     CHECK((*a == 2 && *b == 3 && threads == std::set{this_thread()}));
 }
 
+TEST_CASE("each thread runs its own batch while the pool has a lease for it") {
+    std::atomic<int> begun = 0;
+    const Batcher<std::thread::id, bool> batcher(counting_pool(6).pool, [&](Counted&, auto& batch) {
+        const bool have_all_begun = (++begun, eventually([&] { return begun == 6; }));
+        batch.answer(0, have_all_begun && batch[0] == this_thread());
+    });
+    std::vector<std::future<bool>> callers;
+    for (int i = 1; i <= 6; ++i) {
+        callers.push_back(std::async(std::launch::async,
+                                     [&] { return batcher.call(this_thread()).wait().value(); }));
+        REQUIRE(eventually([&] { return begun == i; }));
+    }
+    for (std::future<bool>& caller : callers) CHECK(caller.get());
+}
+
 TEST_CASE("a scheduler that is blocked holds no other thread's call up") {
     const Speller speller(counting_pool(1).pool);
     const auto block = [&]() -> Task<> {

@@ -38,8 +38,6 @@ std::string state_of_batch(Client& client, const Texts& statements) {
     return rows ? "ok " + std::to_string(rows->size()) : rows.error().sqlstate();
 }
 
-constexpr const char* list_t = "SELECT coalesce(string_agg(n::text, ' ' ORDER BY n), '') FROM t";
-
 TEST_CASE("a batch gives the rows of each statement, in one round trip") {
     const Server server;
     const pg::Statement twice("SELECT 2 * $1");
@@ -148,12 +146,14 @@ TEST_CASE("one caller's error never touches another's statement in a pipeline") 
 
 TEST_CASE("a pipeline refuses what would change or hold its connection") {
     const pg::Pipeline pipeline(pg::pool("host=/nowhere"));
-    for (const char* sql : {"BEGIN", " -- c\n start transaction", "Commit;", "SET ROLE x",
-                            "SET\"a.b\" = 1", "SET LOCAL a.b = 1", "RESET ALL", "LISTEN a",
-                            "COPY(SELECT 1) TO STDOUT", "PREPARE p AS SELECT 1", "DEALLOCATE ALL",
-                            "DISCARD ALL", "DECLARE c CURSOR WITH HOLD FOR SELECT 1"})
+    for (const char* sql :
+         {"BEGIN", " -- c\n start transaction", "Commit;", "SET ROLE x", "SET\"a.b\" = 1",
+          "RESET ALL", "LISTEN a", "COPY(SELECT 1) TO STDOUT", "PREPARE p AS SELECT 1",
+          "DEALLOCATE ALL", "DISCARD ALL", "DECLARE c CURSOR WITH HOLD FOR SELECT 1"})
         CHECK(mentions(pipeline.query(sql).wait().error().message(),
                        "a pipeline shares its connection, and refuses"));
+    CHECK(mentions(pipeline.query("SET LOCAL a.b = 1").wait().error().message(),
+                   "put it in a batch"));
     CHECK(pipeline.stats().requests == 0);
 }
 
@@ -169,6 +169,12 @@ TEST_CASE("what one caller leaves in a pipeline's session never reaches the next
                     tables, "CREATE TEMP TABLE mine ()", tables, "SELECT pg_try_advisory_lock(1)",
                     "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"}) ==
           Texts{"a, true)", "", "", "", "", "0", "", "0", "t", "0"});
+
+    run(server.ask("CREATE SEQUENCE s"));
+    together(pipeline, {"SELECT 1"});
+    CHECK(together(pipeline, {"SELECT nextval('s')", "SELECT lastval()",
+                              "SELECT nextval('s') + currval('s')", "SELECT currval('s')"}) ==
+          Texts{"1", "!55000", "4", "!55000"});
 
     const auto [own, next] =
         run(all(pipeline.batch(pg::bind("SELECT set_config('app.tenant', $1, true)", "c"),

@@ -51,9 +51,9 @@ TEST_CASE("a reply is read as the type that is asked for, or says why not") {
 
     CHECK(run(say(db, "LPOP", "n")).starts_with("!WRONGTYPE Operation against"));
     reply("MULTI"), reply("LPOP", "n"), reply("GET", "n");
-    const redis::Reply results = reply("EXEC");
-    CHECK(results.elements()[0].get<int>().error().message().starts_with("WRONGTYPE"));
-    CHECK((results.elements()[1].get<int>().value() == 300 && db.is_clean()));
+    CHECK((run(say(db, "EXEC")).starts_with("!WRONGTYPE") && db.is_clean()));
+    const redis::Reply mixed = reply("EVAL", "return {redis.error_reply('OWN words'), 1}", 0);
+    CHECK(mixed.elements()[0].get<int>().error().message() == "OWN words");
 }
 
 TEST_CASE("several commands go together, and all run though one fails") {
@@ -92,7 +92,9 @@ TEST_CASE("a Redis pool logs in and selects its database, and no message holds t
         CAPTURE(message);
         CHECK((mentions(message, words) && !mentions(message, "hunter")));
     }
-    CHECK(!mentions(borrow_now(redis::pool(no_auth.url()), {{"AUTH", "hunter2"}}), "hunter"));
+    for (const Words& words : {Words{"AUTH", "hunter2"}, Words{"AUTH hunter2"},
+                               Words{"KONFIG", "SET", "requirepass", "hunter2"}})
+        CHECK(!mentions(borrow_now(redis::pool(no_auth.url()), {words}), "hunter"));
 }
 
 TEST_CASE("a Redis borrower inherits nothing") {

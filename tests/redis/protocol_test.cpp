@@ -98,6 +98,9 @@ TEST_CASE("a Redis URL is read as people type it") {
     CHECK(parts("db") == "||db|6379|0");
     CHECK(parts("rediss://p@[::1]/") == "|p|::1|6379|0|tls");
     CHECK(parts("redis://:a@b/c?d#e:100%@[::1]:7") == "|a@b/c?d#e:100%|::1|7|0");
+    CHECK(parts("redis://db:7?user=me@corp&password=p@ss") == "me@corp|p@ss|db|7|0");
+    CHECK(parts("unix:///run/redis@main/r.sock?password=p@ss") ==
+          "|p@ss|/run/redis@main/r.sock|6379|0");
     CHECK(parts("unix://:p@/run/redis.sock?db=3") == "|p|/run/redis.sock|6379|3");
 }
 

@@ -14,7 +14,7 @@ TEST_CASE("each caller of a Redis pipeline gets its own reply or error") {
     std::vector<Task<std::string>> calls;
     calls.reserve(1000);
     for (int i = 0; i < 1000; ++i)
-        calls.push_back(say(pipeline, i % 7 == 0 ? "NONSENSE" : "ECHO", i));
+        calls.push_back(i % 7 == 0 ? say(pipeline, "OBJECT", i) : say(pipeline, "ECHO", i));
     const Words replies = run(all(std::move(calls)));
     for (std::size_t i = 0; i < replies.size(); ++i) {
         const std::string own = std::to_string(i);

@@ -111,7 +111,7 @@ template <>
 struct pg::Codec<bool> {
     [[nodiscard]] static std::string encode(bool value) { return value ? "true" : "false"; }
 
-    [[nodiscard]] static Result<bool> decode(std::string_view text) {
+    [[nodiscard]] static pg::Result<bool> decode(std::string_view text) {
         if (text == "t" || text == "true") return true;
         if (text == "f" || text == "false") return false;
         return detail::pq::misfit();
@@ -135,7 +135,7 @@ struct pg::Codec<T> {
         return {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
     }
 
-    [[nodiscard]] static Result<T> decode(std::string_view text) {
+    [[nodiscard]] static pg::Result<T> decode(std::string_view text) {
         T value{};
         const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
         // A `numeric` may be whole and still have a point.
@@ -178,7 +178,7 @@ template <detail::pq::Text T>
 struct pg::Codec<T> {
     [[nodiscard]] static std::string encode(const T& value) { return std::string(view_of(value)); }
 
-    [[nodiscard]] static Result<T> decode(std::string_view text)
+    [[nodiscard]] static pg::Result<T> decode(std::string_view text)
         requires std::same_as<T, std::string> || std::same_as<T, std::string_view>
     {
         return T(text);
@@ -199,7 +199,7 @@ struct pg::Codec<T> {
         return text;
     }
 
-    [[nodiscard]] static Result<T> decode(std::string_view text)
+    [[nodiscard]] static pg::Result<T> decode(std::string_view text)
         requires detail::ByteVector<T>
     {
         std::size_t size = 0;

@@ -55,6 +55,14 @@ public:
         return run(detail::pq::Commands::alone(statement, detail::pq::Parameters(values...)));
     }
 
+    /// Only so that an old GCC says what it cannot do.
+    template <detail::pq::Sql Sql, class... Values>
+        requires(detail::FragileAggregate<Values> || ...)
+    Task<Result<Rows>> query(const Sql& sql, Values&&... values) {
+        detail::refuse_fragile_arguments<Values...>();
+        return query(sql, std::as_const(values)...);
+    }
+
     /// Runs the statements of `bind` in one round trip, and gives the rows of each. They are one
     /// transaction, or part of the one that is open.
     template <std::same_as<Bound>... Bounds>
@@ -82,7 +90,8 @@ public:
 
     /// Calls `on_rows(const Rows&)` with each part of what a query gives.
     template <detail::pq::Sql Sql, detail::pq::Sink<const Rows&> OnRows, class... Values>
-    auto stream(const Sql& sql, OnRows&& on_rows, const Values&... values) {
+    auto stream(const Sql& sql, OnRows&& on_rows, Values&&... values) {
+        detail::refuse_fragile_arguments<Values...>();
         return flow<detail::pq::FlowKind::stream>(
             detail::pq::Commands::alone(sql, detail::pq::Parameters(values...)),
             std::forward<OnRows>(on_rows));

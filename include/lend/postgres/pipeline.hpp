@@ -28,8 +28,9 @@ public:
 
     /// As `Connection::query`. It takes the modifiers, and a plain thread may `wait()`.
     template <detail::pq::Sql Sql, class... Values>
-    auto query(const Sql& sql, const Values&... values) const {
-        return send<detail::pq::AsRows>(detail::pq::Commands::in(pg::bind(sql, values...)));
+    auto query(const Sql& sql, Values&&... values) const {
+        return send<detail::pq::AsRows>(
+            detail::pq::Commands::in(pg::bind(sql, std::forward<Values>(values)...)));
     }
 
     /// As `Connection::batch`.
@@ -50,15 +51,17 @@ private:
 
     static Task<Result<void>> work(Connection& db,
                                    Batch<Commands, detail::pq::Results, Error>& batch) {
-        return detail::pq::SharedSession::run_shared(detail::pq::Access::session_of(db), batch);
+        return detail::pq::SharedSession::run_pipelined(detail::pq::Access::session_of(db), batch);
     }
 
     template <class Show>
     Call<Show> send(Commands commands) const {
         using detail::pq::Reach;
-        // Alone, what lasts for a transaction is a mistake too.
         if (commands.size() == 1 && commands[0].reach == Reach::transaction)
-            commands[0].reach = Reach::connection;
+            return call_as<Show>(fail(
+                detail::pq::Errors::with_state("0A000",
+                                               "a pipeline refuses a lone SET or LOCK, which would "
+                                               "end with its statement; put it in a batch")));
         if (auto refusal = refusal_of(commands, Reach::session))
             return call_as<Show>(fail(std::move(*refusal)));
         return call_as<Show>(std::move(commands));

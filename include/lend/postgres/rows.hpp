@@ -64,6 +64,7 @@ public:
             if (!value) return fail(about(index, value.error().message()));
             return value;
         }
+        return detail::pq::misfit();
     }
 
     /// The first column of that name, or failing that, of that name in another case.
@@ -88,6 +89,7 @@ public:
         }
         if constexpr ((detail::pq::is_readable<Ts>() && ...))
             return read_all<Ts...>(std::index_sequence_for<Ts...>());
+        return detail::pq::misfit();
     }
 
     [[nodiscard]] PGresult* native_handle() const noexcept { return result_.get(); }

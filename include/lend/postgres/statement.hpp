@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <lend/postgres/session/request.hpp>
+#include <lend/task/chain/fragile.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -90,7 +91,8 @@ namespace pg {
 
 /// `sql` is text or a `Statement`, and the values are as for a query.
 template <detail::pq::Sql Sql, class... Values>
-[[nodiscard]] Bound bind(const Sql& sql, const Values&... values) {
+[[nodiscard]] Bound bind(const Sql& sql, Values&&... values) {
+    detail::refuse_fragile_arguments<Values...>();
     using detail::pq::Commands;
     return Commands::bound(Commands::of(sql, detail::pq::Parameters(values...)));
 }

@@ -34,9 +34,9 @@ private:
 };
 
 /// The arguments are as for a command.
-template <detail::resp::Argument... Arguments>
-[[nodiscard]] Bound bind(const Arguments&... arguments) {
-    return Bound(detail::resp::Command::of(arguments...));
+template <detail::resp::GivenArgument... Arguments>
+[[nodiscard]] Bound bind(Arguments&&... arguments) {
+    return Bound(detail::resp::Command::of<Arguments...>(arguments...));
 }
 
 /// A connection to Redis that blocks no loop. It belongs to no executor. One task at a time may use
@@ -49,10 +49,10 @@ public:
     /// Each argument is one word, of any bytes: text, a number or a range of `std::byte`. A range
     /// of those is as many words. All are copied. An error of the server's is an error, with its
     /// text.
-    template <detail::resp::Argument... Arguments>
-    Task<Result<Reply>> command(const Arguments&... arguments) {
+    template <detail::resp::GivenArgument... Arguments>
+    Task<Result<Reply>> command(Arguments&&... arguments) {
         return detail::resp::Session::run<Reply>(
-            session_, std::array{detail::resp::Command::of(arguments...)});
+            session_, std::array{detail::resp::Command::of<Arguments...>(arguments...)});
     }
 
     /// Sends the commands of `bind` in one round trip, and gives the reply to each. The server runs

@@ -16,7 +16,7 @@ struct Errors;
 
 namespace redis {
 
-/// Why a connection or a command failed. It never holds a password.
+/// Why a connection or a command failed. It never holds the password of a URL or an AUTH.
 class Error {
 public:
     /// An error of your own.
@@ -71,13 +71,12 @@ struct detail::resp::Errors {
         return error;
     }
 
-    /// A server quotes the arguments of a command that it does not know, even if that is AUTH.
+    /// A server quotes all the words of a command that it does not know, even if that is AUTH.
     [[nodiscard]] static redis::Error reported(std::string_view text) {
-        const std::string_view head = text.substr(0, text.find(", with args"));
-        std::string_view auth = head;
-        std::string_view hello = head;
-        const bool is_secret = skip_past(auth, "auth") || skip_past(hello, "hello");
-        return redis::Error(one_line(is_secret ? head : text));
+        constexpr std::string_view unknown = "ERR unknown command ";
+        if (text.starts_with(unknown))
+            text = text.substr(0, text.find_first_of(" ,", unknown.size()));
+        return redis::Error(one_line(text));
     }
 
     [[nodiscard]] static redis::Error lost(redis::Error cause) {

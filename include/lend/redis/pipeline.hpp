@@ -17,9 +17,10 @@ public:
         : Batcher(std::move(pool), &work, options, fewest_leases) {}
 
     /// As `Connection::command`. It takes the modifiers, and a plain thread may `wait()`.
-    template <detail::resp::Argument... Arguments>
-    Call<> command(const Arguments&... arguments) const {
-        Result<detail::resp::Command> command = detail::resp::Command::of(arguments...);
+    template <detail::resp::GivenArgument... Arguments>
+    Call<> command(Arguments&&... arguments) const {
+        Result<detail::resp::Command> command =
+            detail::resp::Command::of<Arguments...>(arguments...);
         if (command && effect_of(*command) != detail::resp::Effect::none) {
             command = fail(Error("a pipeline shares its connection, and refuses " +
                                  name_of(*command) + "; run it on a lease of your own"));
@@ -34,8 +35,8 @@ private:
     /// them in flight, neither falls asleep.
     static constexpr std::ptrdiff_t fewest_leases = 4;
 
-    static Task<Result<void>> work(Connection& connection, detail::resp::SharedBatch& batch) {
-        return detail::resp::Session::run_shared(session_of(connection), batch);
+    static Task<Result<void>> work(Connection& connection, detail::resp::PipelinedBatch& batch) {
+        return detail::resp::Session::run_pipelined(session_of(connection), batch);
     }
 };
 

@@ -21,12 +21,17 @@ inline Task<bool> ping(redis::Connection& connection) {
 
 /// A connection knows whether it is fit for more, however its lease has ended. So all that the
 /// `reset` does is let `is_clean` decide.
+struct NoReset {
+    using Brief = void;
+    bool operator()(redis::Connection&) const noexcept { return true; }
+};
+
 [[nodiscard]] inline redis::Pool pool_of(Server server, PoolOptions options) {
     options.reset_unsettled = true;
     return redis::Pool::of(std::move(options),
                            {.open = [server = std::move(server)] { return Server::open(server); },
                             .check = ping,
-                            .reset = [](redis::Connection&) { return true; }});
+                            .reset = NoReset()});
 }
 
 }  // namespace detail::resp

@@ -326,6 +326,23 @@ TEST_CASE("a lease too many for the server fails nobody") {
     });
 }
 
+TEST_CASE("a lease that is refused beside a batch that hangs is asked for again") {
+    const int failures = GENERATE(1, 1'000'000);
+    simulate([&]() -> Task<> {
+        Server server;
+        const auto [pool, script] = tended({.maximum = 8});
+        const auto batcher = server.batcher(pool);
+        const auto later = [&, its = script]() -> Task<> {
+            co_await sleep(1s);
+            its->failures = failures;
+            const Result<int> reply = co_await batcher.call(1).within(1s);
+            CHECK(outcome(reply) ==
+                  (failures == 1 ? success : make_error_code(std::errc::connection_refused)));
+        };
+        co_await race(batcher.call(Server::hangs), later());
+    });
+}
+
 TEST_CASE("a batcher over a balancer spreads over all its members") {
     simulate([]() -> Task<> {
         Server server{.each = 5ms};

@@ -84,6 +84,11 @@ extern Share share;
 namespace postgres {
 
 extern pg::Connection connection;
+using OnRows = void (*)(const pg::Rows&);
+using Sink = void (*)(std::string_view);
+using Source = std::string (*)();
+
+extern pg::Listener events;
 extern pg::Pipeline pipeline;
 extern pg::Rows rows;
 extern pg::Error error;

@@ -118,11 +118,8 @@ bug 'a batch is cancelled when its first caller leaves' pool/batching/line.hpp \
 bug 'a batch goes on when all its callers have left' pool/batching/line.hpp \
     'runner->cancel_soon();' ''
 bug 'a batcher lets slow batches hold later calls back' pool/batching/line.hpp \
-    'if (!trouble) note_overdue(runner.number_);' ''
+    'if (!trouble) note_overdue(runner.since_);' ''
 bug 'a batcher times a newcomer out early' pool/batching/line.hpp \
     'trouble.kind == Errc::timed_out ? runner.asked_at_ : next_ticket_' 'next_ticket_'
-bug 'a batcher that was refused a lease never asks again' pool/batching/line.hpp \
-    'is_held_back_ = false;
-        spread_' 'spread_'
 bug 'a batcher exceeds max_leases for slow batches' pool/batching/spread.hpp \
-    'std::min(max_leases_, std::min(leases_, capacity_) + overdue)' 'std::min(leases_, capacity_) + overdue'
+    'std::min(max_leases_, std::min(leases_ + others, capacity_) + overdue)' 'std::min(leases_ + others, capacity_) + overdue'

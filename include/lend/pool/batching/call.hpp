@@ -116,7 +116,9 @@ struct CallRequest {
     // So that a modifier consumes a named call, and does not copy its request.
     CallRequest(CallRequest&&) = default;
 
-    /// So that the batch of a lone thread runs on that thread.
+    /// A thread whose call can go at once runs its own batch. One that must queue only sleeps.
+    [[nodiscard]] bool wants_loop() const { return unspent(line).has_room_for_new_loop(); }
+
     template <class Wait>
     static Value wait_on_own_loop(Wait wait) {
         return lend::run(std::move(wait));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <chrono>
 #include <lend/pool/batching/parties.hpp>
 #include <lend/pool/batching/spread.hpp>
 #include <lend/task/loop/pick.hpp>
@@ -34,6 +35,8 @@ public:
         call.ticket_ = next_ticket_++;
         if (std::exchange(last_origin_, origin) != origin) {
             last_origin_since_ = call.ticket_;
+            elsewhere_ = 0;
+            for (const Runner& runner : running_) elsewhere_ += is_elsewhere(runner) ? 1 : 0;
             dismiss([](const Runner& runner) { return runner.is_at_callers_; });
         }
         queue_.enqueue(call);
@@ -82,6 +85,11 @@ public:
         wakes.grant(*call);
     }
 
+    [[nodiscard]] bool has_room_for_new_loop() noexcept {
+        const Guard guard(lock);
+        return queue_.empty() && has_room(running_.size());
+    }
+
     [[nodiscard]] BatchStats stats() {
         BatchStats stats = [this] {
             const Guard guard(lock);
@@ -120,6 +128,8 @@ private:
     friend Call;
     friend Runner;
 
+    static constexpr std::chrono::milliseconds pause_after_refusal{200};
+
     struct BatchMaker {
         Task<Trouble> operator()(Runner& runner) const { return line.run_batch(runner); }
         Line& line;
@@ -156,7 +166,8 @@ private:
             if (trouble.error || trouble.exception) go_without_lease(runner, trouble, wakes);
         } else if (runner.stage_ == Runner::Stage::watching) {
             watch_ = nullptr;
-            if (!trouble) note_overdue(runner.number_);
+            if (!trouble) note_overdue(runner.since_);
+            is_held_back_ = false;
         }
         plan(wakes);
     }
@@ -165,8 +176,9 @@ private:
         const std::ptrdiff_t size = std::ssize(runner.calls_);
         coming_.remove(runner);
         running_.push_back(runner);
+        elsewhere_ += is_elsewhere(runner) ? 1 : 0;
         runner.stage_ = Runner::Stage::running;
-        runner.number_ = next_number_++;
+        runner.since_ = events_++;
         runner.began_ = now;
         unanswered_ += runner.unanswered_ = size;
         ++totals_.batches;
@@ -179,7 +191,8 @@ private:
     void end_batch(Runner& runner, const Trouble& trouble, TimePoint now, Wakes& wakes) noexcept {
         running_.remove(runner);
         overdue_ -= runner.is_overdue_ ? 1 : 0;
-        is_held_back_ = false;
+        elsewhere_ -= is_elsewhere(runner) ? 1 : 0;
+        is_held_back_ = was_refused_ = false;
         spread_.note_batch(std::ssize(runner.calls_), between(runner.began_, now));
         totals_.failed_batches += trouble || runner.unanswered_ > 0 ? 1 : 0;
         for (std::size_t i = 0; runner.unanswered_ > 0; ++i) {
@@ -208,11 +221,15 @@ private:
     }
 
     /// Those who wait get the pool's answer, though no timeout comes early. But one lease too many
-    /// for the pool or its server fails nobody: the leases that the line has will serve them.
+    /// for the pool or its server fails nobody, as long as the line's own leases keep serving.
     void go_without_lease(const Runner& runner, const Trouble& trouble, Wakes& wakes) noexcept {
-        is_held_back_ = !running_.empty() &&
-                        (trouble.kind == Errc::overloaded || trouble.kind == Errc::open_failed);
-        if (is_held_back_) return;
+        const bool is_too_many =
+            trouble.kind == Errc::overloaded || trouble.kind == Errc::open_failed;
+        if (is_too_many && !running_.empty() && !std::exchange(was_refused_, true)) {
+            is_held_back_ = true;
+            if (watch_ != nullptr) cancel(*std::exchange(watch_, nullptr));
+        }
+        if (is_held_back_ && is_too_many) return;
         reject(trouble.kind == Errc::timed_out ? runner.asked_at_ : next_ticket_, trouble, wakes);
     }
 
@@ -223,7 +240,7 @@ private:
 
     void note_overdue(std::uint64_t before) noexcept {
         for (Runner& runner : running_) {
-            if (runner.number_ >= before) return;
+            if (runner.since_ >= before) return;
             if (std::exchange(runner.is_overdue_, true)) continue;
             ++overdue_;
             spread_.note_overdue(std::ssize(runner.calls_));
@@ -240,11 +257,13 @@ private:
         while (has_room() && !is_covered()) {
             coming_.push_back(start(BatchMaker{*this}));
         }
-        const bool would_watch_help =
-            watch_ == nullptr && overdue_ < running_.size() && !is_held_back_ &&
-            spread_.most_batches(running_.size()) > running_.size() + coming_.size();
-        if (would_watch_help && !is_covered()) {
-            watch_ = &start([](Runner&) { return watch(); });
+        const bool would_watch_help = is_held_back_ || (overdue_ < running_.size() &&
+                                                        spread_.most_batches(running_.size(), 0) >
+                                                            running_.size() + coming_.size());
+        if (watch_ == nullptr && would_watch_help && !is_covered()) {
+            watch_ = &start([this](Runner&) {
+                return watch(is_held_back_ ? pause_after_refusal : Spread::patience);
+            });
             watch_->stage_ = Runner::Stage::watching;
         }
     } catch (...) {
@@ -257,9 +276,8 @@ private:
     template <std::invocable<Runner&> Make>
     [[nodiscard]] Runner& start(Make make) {
         auto runner = std::make_unique<Runner>(shared_from_this(), make);
-        runner->number_ = next_number_++;
-        runner->is_at_callers_ =
-            last_origin_ != nullptr && queue_.front().ticket_ >= last_origin_since_;
+        runner->since_ = events_++;
+        runner->is_at_callers_ = are_all_at_one_loop();
         if (runner->is_at_callers_ && runner->launch(*last_origin_, true)) return *runner.release();
         runner->is_at_callers_ = false;
         if (launch_at_home(*runner)) return *runner.release();
@@ -268,18 +286,14 @@ private:
         throw std::system_error(Errc::closed, "lend: the program is exiting");
     }
 
-    static Task<Trouble> watch() {
-        co_await sleep(Spread::patience);
+    static Task<Trouble> watch(Duration span) {
+        co_await sleep(span);
         co_return Trouble();
     }
 
     /// Cancels those of the runners that have no batch which are `unwanted`.
     template <std::predicate<const Runner&> Unwanted>
     void dismiss(Unwanted unwanted) noexcept {
-        const auto cancel = [](Runner& runner) {
-            runner.stage_ = Runner::Stage::dismissed;
-            runner.cancel_soon();
-        };
         if (watch_ != nullptr && unwanted(*watch_)) cancel(*std::exchange(watch_, nullptr));
         for (Runner* next = coming_.empty() ? nullptr : &coming_.front(); next != nullptr;) {
             Runner& runner = *std::exchange(next, coming_.next(*next));
@@ -289,8 +303,30 @@ private:
         }
     }
 
+    static void cancel(Runner& runner) noexcept {
+        runner.stage_ = Runner::Stage::dismissed;
+        runner.cancel_soon();
+    }
+
+    [[nodiscard]] bool are_all_at_one_loop() const noexcept {
+        return last_origin_ != nullptr &&
+               (queue_.empty() || queue_.front().ticket_ >= last_origin_since_);
+    }
+
+    /// Whether a batch that runs is on another loop than that of the latest call.
+    [[nodiscard]] bool is_elsewhere(const Runner& runner) const noexcept {
+        return &runner.loop() != last_origin_;
+    }
+
+    /// Each loop may have batches of its own while the pool has leases for them, since a call that
+    /// crosses threads costs more than one that goes alone.
     [[nodiscard]] bool has_room() const noexcept {
-        return !is_held_back_ && running_.size() + coming_.size() < spread_.most_batches(overdue_);
+        return has_room(are_all_at_one_loop() ? elsewhere_ : 0);
+    }
+
+    [[nodiscard]] bool has_room(std::ptrdiff_t others) const noexcept {
+        return !is_held_back_ &&
+               running_.size() + coming_.size() < spread_.most_batches(overdue_, others);
     }
 
     [[nodiscard]] std::ptrdiff_t share() const noexcept {
@@ -319,9 +355,11 @@ private:
     std::ptrdiff_t overdue_ = 0;     // of those running
     std::ptrdiff_t unanswered_ = 0;  // calls in all batches
     std::ptrdiff_t expected_ = 0;    // calls, by the successors that have yet to run
-    bool is_held_back_ = false;      // it asks for no lease until a batch ends
+    std::ptrdiff_t elsewhere_ = 0;   // of those running
+    bool was_refused_ = false;       // a lease, since a batch last ended
+    bool is_held_back_ = false;      // it asks for none until a batch or the watch ends
     std::uint64_t next_ticket_ = 0;
-    std::uint64_t next_number_ = 0;
+    std::uint64_t events_ = 0;
     Loop* last_origin_ = nullptr;  // the loop of every call from the ticket below on, or null
     std::uint64_t last_origin_since_ = 0;
     BatchStats totals_;

@@ -23,7 +23,8 @@ class Runner;
 struct Trouble {
     [[nodiscard]] explicit operator bool() const noexcept { return kind != Errc{}; }
 
-    Errc kind{};
+    Errc kind{};  // the pool's; `unanswered` for the work's own error, `open_failed` for any
+                  // exception
     std::shared_ptr<const void> error{};  // the batcher's `Error`, which says more than the kind
     std::exception_ptr exception{};
 };
@@ -92,7 +93,7 @@ private:
     const std::shared_ptr<Line> line_;
     std::vector<Call*> calls_;  // null where one is done
     std::ptrdiff_t unanswered_ = 0;
-    std::uint64_t number_ = 0;    // among the line's events: when it was started, and then began
+    std::uint64_t since_ = 0;     // its stage, counted in the line's events
     std::uint64_t asked_at_ = 0;  // the next ticket, when it asked for its lease
     std::ptrdiff_t expects_ = 0;  // calls, while it is a successor that has yet to run
     TimePoint began_{};

@@ -27,9 +27,11 @@ public:
         note_capacity(capacity);
     }
 
-    /// How many batches may run or be on their way, while `overdue` ones have outlasted `patience`.
-    [[nodiscard]] std::ptrdiff_t most_batches(std::ptrdiff_t overdue) const noexcept {
-        return std::min(max_leases_, std::min(leases_, capacity_) + overdue);
+    /// How many batches may run or be on their way, while `overdue` ones have outlasted `patience`,
+    /// and `others` serve other threads.
+    [[nodiscard]] std::ptrdiff_t most_batches(std::ptrdiff_t overdue,
+                                              std::ptrdiff_t others) const noexcept {
+        return std::min(max_leases_, std::min(leases_ + others, capacity_) + overdue);
     }
 
     /// How many of the `outstanding` calls one batch takes. Until a batch has been timed, no lease

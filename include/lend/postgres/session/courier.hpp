@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <lend/postgres/session/calendar.hpp>
 #include <lend/postgres/session/debts.hpp>
@@ -102,7 +103,7 @@ public:
         const std::size_t done = answers.rows.size();  // all of them, if the commit has failed
         const bool was_prepared = done < request.size() && (trip.was_prepared & Trip::bit_of(done));
         // A reset that has failed in an earlier group has left its own transaction open.
-        const bool is_blocked = trip.is_shared && meets_failed_transaction(error);
+        const bool is_blocked = trip.is_pipelined && meets_failed_transaction(error);
         const bool has_begun =
             fate == Fate::failed && !is_blocked && !(was_prepared && never_began(error));
         const bool may_have_committed = has_begun && trip.stands_alone() && request.size() == 1 &&
@@ -153,7 +154,7 @@ private:
         trip.is_commit = !trip.stands_alone() && request.size() == 1 && commits(request[0].sql);
         // What comes before one Sync is one transaction only if it all reads or writes rows.
         trip.has_block =
-            trip.stands_alone() && request.size() > 1 && reach_of(request) > Reach::rows;
+            trip.stands_alone() && request.size() > 1 && reach_of(request) > Reach::sequences;
         if (trip.is_commit || (trip.stands_alone() && request.size() > 1)) {
             trip.effect = "commit";
         } else if (trip.stands_alone() && may_store(request[0].sql)) {
@@ -163,6 +164,11 @@ private:
         const bool follows_reset = resetter_.is_due();
         // A reset in an earlier group guards nothing, and another is quicker than its answer.
         if (leads && follows_reset && !wire_.is_open()) resetter_.queue();
+        if (trip.is_pipelined && !(leads && follows_reset) &&
+            std::ranges::find(request, Reach::sequences, &Command::reach) != request.end()) {
+            wire_.queue(Part::other, "DISCARD SEQUENCES");
+            wire_.sync();
+        }
         resetter_.note_sent(trip.leaves_nothing());
         trip.was_prepared = 0;
         // Behind a proxy, the next statement may reach a session that has prepared nothing.

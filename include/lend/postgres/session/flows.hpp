@@ -49,19 +49,19 @@ template <class T, class E>
 
 /// Calls a callback, whichever form it has.
 template <class F, class... Args>
-Task<pg::Result<YieldOf<F, const Args&...>>> call(F& f, const Args&... args) {
+Task<pg::Result<YieldOf<F, const Args&...>>> call_back(F& f, const Args&... args) {
     using Given = std::invoke_result_t<F&, const Args&...>;
     if constexpr (std::is_void_v<Given>) {
         std::invoke(f, args...);
         co_return {};
     } else if constexpr (!Awaitable<Given>) {
-        co_return as_result(std::invoke(f, args...));
+        co_return pq::as_result(std::invoke(f, args...));
     } else if constexpr (std::is_void_v<ValueOf<Given>>) {
         co_await std::invoke(f, args...);
         co_return {};
     } else {
         auto given = co_await std::invoke(f, args...);
-        co_return as_result(std::move(given));
+        co_return pq::as_result(std::move(given));
     }
 }
 
@@ -89,7 +89,7 @@ public:
             if (!part) continue;
             const pg::Rows rows = AsRows::of(std::move(part), dates);
             count += rows.size();
-            const pg::Result<void> taken = co_await call(on_rows, rows);
+            const pg::Result<void> taken = co_await pq::call_back(on_rows, rows);
             if (!taken) co_return fail(taken.error());
         }
         if (last && flows(last.get()))
@@ -109,7 +109,7 @@ public:
             if (part.empty() && !has_ended) co_await wire_.await_input();
             if (part.empty()) continue;
             const std::string_view bytes = part;
-            const pg::Result<void> taken = co_await call(sink, bytes);
+            const pg::Result<void> taken = co_await pq::call_back(sink, bytes);
             if (!taken) co_return fail(taken.error());
         }
         co_return co_await finish(nullptr);
@@ -122,7 +122,7 @@ public:
             co_return co_await refuse(std::move(first), "copy_in takes a COPY ... FROM STDIN");
         std::string part;
         for (bool has_ended = false; !has_ended && !wire_.is_lost();) {
-            const auto given = co_await call(source);
+            const auto given = co_await pq::call_back(source);
             if (!given) co_return fail(given.error());
             std::string_view bytes = *given;
             has_ended = bytes.empty();

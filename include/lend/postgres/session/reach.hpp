@@ -8,6 +8,7 @@ namespace lend::detail::pq {
 /// How far a statement reaches, as far as its text shows. Each asks for more care than the last.
 enum class Reach : unsigned char {
     rows,         // it reads or writes them
+    sequences,    // it reads the last values that its session has drawn
     transaction,  // it sets or locks something until its transaction ends
     session,      // it may leave something behind, which a reset would undo
     connection,   // it is meant to, so no pipeline takes it
@@ -30,6 +31,14 @@ enum class Reach : unsigned char {
     return false;
 }
 
+[[nodiscard]] inline bool mentions(std::string_view sql,
+                                   std::initializer_list<std::string_view> names) noexcept {
+    return std::ranges::any_of(names, [sql](std::string_view name) {
+        std::string_view rest = sql;
+        return skip_past(rest, name);
+    });
+}
+
 /// Whether a query names one of the server's own ways to change a session.
 [[nodiscard]] inline bool mentions_session(std::string_view sql) noexcept {
     for (std::string_view rest = sql; skip_past(rest, "set_config");) {
@@ -38,10 +47,7 @@ enum class Reach : unsigned char {
     for (std::string_view rest = sql; skip_past(rest, "into");) {
         if (begins_with(rest, {"temp", "temporary", "local", "global"})) return true;
     }
-    for (const std::string_view name : {"advisory_lock", "pg_temp", "pg_settings", "setseed"}) {
-        if (std::string_view rest = sql; skip_past(rest, name)) return true;
-    }
-    return false;
+    return mentions(sql, {"advisory_lock", "pg_temp", "pg_settings", "setseed"});
 }
 
 [[nodiscard]] inline Reach reach_of(const std::string_view sql) noexcept {
@@ -50,7 +56,9 @@ enum class Reach : unsigned char {
     // A query in brackets has no first word.
     if (is_one_of(first, {"select", "insert", "update", "delete", "merge", "with", "values",
                           "table", "show", "notify", ""}))
-        return mentions_session(sql) ? Reach::session : Reach::rows;
+        return mentions_session(sql)                   ? Reach::session
+               : mentions(sql, {"lastval", "currval"}) ? Reach::sequences
+                                                       : Reach::rows;
     if (commits(sql) || is_one_of(first, {"begin", "start", "rollback", "abort", "copy"}))
         return Reach::protocol;
     if (same_but_for_case(first, "lock") ||

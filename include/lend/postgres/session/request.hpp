@@ -53,7 +53,7 @@ using Request = std::span<const Command>;
 struct Trip {
     Request request;
     std::size_t number = 0;  // its sender's
-    bool is_shared = false;  // it is one of a pipeline's
+    bool is_pipelined = false;
     // Null unless it may have stored something: a word for it while unanswered, and then "work".
     const char* effect = nullptr;
 
@@ -72,7 +72,7 @@ struct Trip {
 
     /// Whether a stranger's request may follow it with no reset between them.
     [[nodiscard]] bool leaves_nothing() const noexcept {
-        return is_shared && reach_of(request) < Reach::session;
+        return is_pipelined && reach_of(request) < Reach::session;
     }
 
     [[nodiscard]] static std::uint64_t bit_of(std::size_t command) noexcept {

@@ -46,7 +46,7 @@ public:
             }
 
             const std::span round = trips.first(courier_.queue_round(trips));
-            const bool owes_reset = round.back().is_shared && !round.back().leaves_nothing();
+            const bool needs_reset = round.back().is_pipelined && !round.back().leaves_nothing();
             auto to_repeat = round.begin();
             for (Trip& trip : round) {
                 co_await wire_.exchange();
@@ -59,8 +59,7 @@ public:
             if (to_repeat != round.end()) std::move_backward(round.begin(), to_repeat, round.end());
             trips = trips.subspan(static_cast<std::size_t>(round.end() - to_repeat));
 
-            if (owes_reset && !resetter_.end_lease()) wire_.sever();
-            if (owes_reset) co_await settle(false);
+            if (needs_reset && !resetter_.end_lease()) wire_.sever();
         }
     }
 
@@ -200,6 +199,8 @@ public:
         debts_.rollback_to = 0;
         return resetter_.end_lease() && !wire_.is_lost();
     }
+
+    [[nodiscard]] bool owes_reset() const noexcept { return resetter_.is_due(); }
 
     /// Whether the next borrower may have the connection before its reset has been answered. A
     /// session that has turned read-only may be so by its borrower's doing, which the reset shows.

@@ -58,7 +58,7 @@ public:
     }
 
     /// Runs the requests of a pipeline. It fails only if the connection is lost.
-    static Task<pg::Result<void>> run_shared(
+    static Task<pg::Result<void>> run_pipelined(
         Self self, Batch<std::vector<Command>, Results, pg::Error>& batch) {
         Turn turn(self);
         if (turn.must_wait()) co_await turn.wait();
@@ -172,7 +172,8 @@ public:
             }
             if (!turn) co_return false;
             Session& session = self->session_;
-            if (!whole) co_return co_await session.roll_back_and_unlisten();
+            if (!whole && !session.owes_reset())
+                co_return co_await session.roll_back_and_unlisten();
             if (!session.end_lease()) co_return false;
             if (!session.can_defer_reset()) co_await session.settle(false);
             if (!session.has_loose_end()) co_return !session.wire().is_lost();

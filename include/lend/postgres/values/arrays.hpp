@@ -72,14 +72,15 @@ struct pg::Codec<T> {
         std::string text = "{";
         for (const Held& value : values) {
             const Element* const element = detail::pq::present(value);
-            element != nullptr ? detail::pq::append_element(text, Codec<Element>::encode(*element))
-                               : detail::pq::append_element(text, std::nullopt);
+            element != nullptr
+                ? detail::pq::append_element(text, pg::Codec<Element>::encode(*element))
+                : detail::pq::append_element(text, std::nullopt);
         }
         return text += '}';
     }
 
     /// A view could not outlast the removal of its quotes.
-    [[nodiscard]] static Result<T> decode(std::string_view text)
+    [[nodiscard]] static pg::Result<T> decode(std::string_view text)
         requires std::same_as<T, std::vector<Held>> && detail::pq::Decodable<Element> &&
                  (!std::same_as<Element, std::string_view>)
     {

@@ -235,7 +235,7 @@ struct pg::Codec<std::chrono::sys_time<D>> {
         return detail::pq::text_of_moment(detail::pq::micros_in(time.time_since_epoch()), !is_date);
     }
 
-    [[nodiscard]] static Result<Time> decode(std::string_view text) {
+    [[nodiscard]] static pg::Result<Time> decode(std::string_view text) {
         return detail::pq::moment_in(text).and_then(detail::pq::exactly<D>).transform([](D since) {
             return Time(since);
         });
@@ -262,7 +262,7 @@ struct pg::Codec<std::chrono::duration<Rep, Period>> {
     [[nodiscard]] static std::string encode(Span span) {
         if constexpr (is_calendars) {
             const bool is_months = std::ratio_equal_v<Period, std::chrono::months::period>;
-            return Codec<Rep>::encode(span.count()) + (is_months ? " months" : " years");
+            return pg::Codec<Rep>::encode(span.count()) + (is_months ? " months" : " years");
         } else {
             const detail::pq::Micros micros = detail::pq::micros_in(span);
             return (micros < 0 ? "-" : "") +
@@ -270,16 +270,16 @@ struct pg::Codec<std::chrono::duration<Rep, Period>> {
         }
     }
 
-    [[nodiscard]] static Result<Span> decode(std::string_view text) {
-        const Result<detail::pq::Interval> interval = detail::pq::Interval::in(text);
+    [[nodiscard]] static pg::Result<Span> decode(std::string_view text) {
+        const pg::Result<detail::pq::Interval> interval = detail::pq::Interval::in(text);
         if (!interval) return fail(interval.error());
         if constexpr (is_calendars) {
             if (interval->rest != 0)
-                return fail(Error("it has days or less, which are no part of a month"));
+                return fail(pg::Error("it has days or less, which are no part of a month"));
             return detail::pq::exactly<Span, std::chrono::months::period>(interval->months);
         } else {
             if (interval->months != 0)
-                return fail(Error("it has months, which have no fixed length"));
+                return fail(pg::Error("it has months, which have no fixed length"));
             return detail::pq::exactly<Span>(interval->rest);
         }
     }

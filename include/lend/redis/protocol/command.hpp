@@ -7,6 +7,7 @@
 #include <lend/base/support/function.hpp>
 #include <lend/base/support/value_traits.hpp>
 #include <lend/redis/protocol/reader.hpp>
+#include <lend/task/chain/fragile.hpp>
 #include <ranges>
 #include <string>
 #include <string_view>
@@ -24,6 +25,9 @@ concept Word =
 template <class T>
 concept Argument =
     Word<T> || (std::ranges::forward_range<const T> && Word<std::ranges::range_value_t<const T>>);
+
+template <class T>
+concept GivenArgument = Argument<std::remove_cvref_t<T>>;
 
 /// A command as it is sent: an array of strings, each led by its length. So no word can be taken
 /// for more than one.
@@ -54,8 +58,11 @@ public:
         std::string_view rest_;
     };
 
-    template <Argument... Arguments>
-    [[nodiscard]] static redis::Result<Command> of(const Arguments&... arguments) {
+    /// `Given` is what forwarding references have deduced.
+    template <GivenArgument... Given>
+    [[nodiscard]] static redis::Result<Command> of(
+        const std::remove_reference_t<Given>&... arguments) {
+        refuse_fragile_arguments<Given...>();
         std::size_t count = 0;
         std::size_t size = 0;
         const char* refusal = nullptr;

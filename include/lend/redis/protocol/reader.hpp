@@ -28,7 +28,8 @@ public:
     static constexpr int deepest = 7;  // arrays in arrays, as in the oldest hiredis
 
     Reader() {
-        functions_.createString = [](const redisReadTask* task, char* text, std::size_t size) noexcept {
+        functions_.createString = [](const redisReadTask* task, char* text,
+                                     std::size_t size) noexcept {
             return self_of(task).add_string(*task, {text, size});
         };
         // The type of the size differs between versions of hiredis.
@@ -81,6 +82,13 @@ public:
         return Errors::with_code(fault_code_, (is_too_large ? "the reply is past the limit of "
                                                             : "the reply is malformed: ") +
                                                   one_line(fault_why_));
+    }
+
+    /// An array, or else the first of its elements that is an error.
+    [[nodiscard]] static redis::Result<redis::Reply> unless_it_holds_error(redis::Reply array) {
+        const auto found = std::ranges::find(array.elements_, Kind::error, &redis::Reply::kind_);
+        if (found != array.elements_.end()) return fail(Errors::reported(found->text_));
+        return array;
     }
 
     [[nodiscard]] bool holds_bytes() const noexcept { return values_ > 0 || !unparsed().empty(); }

@@ -21,7 +21,7 @@
 namespace lend::detail::resp {
 
 using Answer = redis::Result<redis::Reply>;
-using SharedBatch = Batch<Command, redis::Reply, redis::Error>;
+using PipelinedBatch = Batch<Command, redis::Reply, redis::Error>;
 
 /// One connection, and what lend knows of its state on the server. Replies come in the order of
 /// their commands and have no other name. So once one is left unread, the session is over.
@@ -34,7 +34,11 @@ class Session : Pinned {
         const Command& operator[](std::size_t index) const noexcept { return *commands[index]; }
 
         void answer(std::size_t index, Answer its) {
-            session.note(effect_of(*commands[index]), its.has_value());
+            const Effect effect = effect_of(*commands[index]);
+            session.note(effect, its.has_value());
+            // EXEC succeeds though one of its commands has failed.
+            if (its && effect == Effect::ends_multi)
+                its = Reader::unless_it_holds_error(std::move(*its));
             if (its) replies[index] = std::move(*its);
             if (!its && !error) error = std::move(its).error();
         }
@@ -78,7 +82,7 @@ public:
     }
 
     /// Runs the commands of a pipeline. It fails only if the connection does.
-    static Task<redis::Result<void>> run_shared(Self self, SharedBatch& batch) {
+    static Task<redis::Result<void>> run_pipelined(Self self, PipelinedBatch& batch) {
         const Turn turn(self.get());
         if (!turn) co_return fail(turn.refusal());
         co_await self->exchange(batch);

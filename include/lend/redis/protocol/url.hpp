@@ -25,12 +25,20 @@ public:
         if (text.size() > longest) refuse("is past the limit of 64 KiB");
 
         const bool is_local = take_scheme(text);
-        // People leave @, / and ? in a password as they are. No later part has an @.
-        if (const std::size_t at = text.rfind('@'); at != text.npos) {
-            take_login(text.substr(0, at));
-            text.remove_prefix(at + 1);
+        // People leave @, / and ? in a password as they are, be it before the host or in the query.
+        std::string_view place = text.substr(0, start_of_query(text));
+        text.remove_prefix(std::min(place.size() + 1, text.size()));
+        const std::size_t at = !is_local                ? place.rfind('@')
+                               : place.starts_with('/') ? place.npos
+                                                        : place.rfind("@/");
+        if (at != place.npos) {
+            take_login(place.substr(0, at));
+            place.remove_prefix(at + 1);
         }
-        const std::string_view place = take_until(text, '?');
+        if (const std::size_t mark = place.find('?'); mark != place.npos) {
+            take_parameter(place.substr(mark + 1));
+            place = place.substr(0, mark);
+        }
         is_local ? take_path(place) : take_server(place);
         while (!text.empty()) take_parameter(take_until(text, '&'));
     }
@@ -48,6 +56,20 @@ private:
 
     [[noreturn]] static void refuse(const std::string& why) {
         throw std::invalid_argument("lend: the Redis URL " + why);
+    }
+
+    /// The first ? that a name and a = follow.
+    [[nodiscard]] static std::size_t start_of_query(std::string_view text) noexcept {
+        const auto is_of_name = [](char letter) {
+            return letter == '_' || (lower(letter) >= 'a' && lower(letter) <= 'z');
+        };
+        for (std::size_t mark = text.find('?'); mark != text.npos;
+             mark = text.find('?', mark + 1)) {
+            const std::string_view rest = text.substr(mark + 1);
+            const auto end = std::ranges::find_if_not(rest, is_of_name);
+            if (end != rest.begin() && end != rest.end() && *end == '=') return mark;
+        }
+        return text.npos;
     }
 
     /// A % that begins no escape stands for itself.

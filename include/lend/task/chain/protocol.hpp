@@ -53,9 +53,13 @@ concept ThreadWaitable = requires(D& description, TimePoint due, const std::stop
 template <class D>
 concept HasShortcut = requires(D& description) { description.try_now(); };
 
-/// A request for which a plain thread runs its own scheduler, since it may bring work there.
+/// A request that may bring work to its caller's loop. If it `wants_loop`, a plain thread has one
+/// for the time of its wait.
 template <class R, class Wait>
-concept NeedsLoop = requires(Wait wait) { R::wait_on_own_loop(std::move(wait)); };
+concept MayWantLoop = requires(const R& request, Wait wait) {
+    { request.wants_loop() } -> std::same_as<bool>;
+    R::wait_on_own_loop(std::move(wait));
+};
 
 /// What it stands for may outlive its task. `keep` gives it something to hold on to until then.
 template <class D>

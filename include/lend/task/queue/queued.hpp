@@ -74,13 +74,12 @@ public:
 
     /// Blocks a plain thread. On an executor's thread it throws `std::logic_error`.
     Value wait() {
-        if constexpr (NeedsLoop<Request, QueuedWait>) {
-            return Request::wait_on_own_loop(for_plain_thread());
-        } else {
-            Operation operation(for_plain_thread());
-            if (!operation.enter(nullptr)) operation.waiter().block(operation.deadline());
-            return operation.finish();
+        if constexpr (MayWantLoop<Request, QueuedWait>) {
+            if (request_.wants_loop()) return Request::wait_on_own_loop(for_plain_thread());
         }
+        Operation operation(for_plain_thread());
+        if (!operation.enter(nullptr)) operation.waiter().block(operation.deadline());
+        return operation.finish();
     }
 
     /// For a plain thread that is under a limit and a token, as a task may be: the wait's default
