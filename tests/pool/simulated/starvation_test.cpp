@@ -121,7 +121,10 @@ TEST_CASE("the stalled opens of ordinary callers leave the reserve free") {
         Duration open_time = forever;
         const auto pool =
             Pool<int>::of({.maximum = 4, .reserved = 1}, [&] { return value_after(open_time, 0); });
-        for (int i = 0; i < 10; ++i) CHECK(!co_await pool.acquire().within(100ms));
+        for (int i = 0; i < 10; ++i) {
+            const auto lease = co_await pool.acquire().within(100ms);
+            CHECK(!lease);
+        }
         open_time = 1ms;
         const Duration wait = co_await wait_of(pool.acquire({.priority = 1}));
         CHECK(wait == 1ms);
