@@ -217,6 +217,35 @@ TEST_CASE("callers do not wait long to avoid a member that seldom fails") {
     });
 }
 
+TEST_CASE("a member is not blamed for a queue of callers who had no time left") {
+    const std::uint32_t seed = GENERATE(range(0U, 10U));
+    const auto test = [](Farm& farm) -> Task<> {
+        farm.add_many(2, {.maximum = 3});
+        farm.add({.maximum = 19}, {.tier = 1});
+        farm.add({.maximum = 20}, {.tier = 2});
+        for (Farm::Server& server : farm.servers) server.use = [] { return 200ms; };
+        farm.limit = 12s;
+        co_await farm.send(20, 200ms);
+        farm[0].use = farm[1].use = [] { return forever; };
+        const auto blames = [&]() -> Task<int> {
+            int seen = 0;
+            for (int i = 0; i < 200; ++i) {
+                co_await sleep(100ms);
+                const std::string text = farm.balancer.describe();
+                seen += mentions(text.substr(text.find("tier 1")), "in a row") ? 1 : 0;
+            }
+            co_return seen;
+        };
+        const auto load = [&]() -> Task<int> {
+            co_await farm.send(200 + static_cast<int>(400 * farm.chance()), 7ms);
+            co_return farm.failures;
+        };
+        const auto [seen, failures] = co_await all(blames(), load());
+        CHECK((seen == 0 && failures > 0));
+    };
+    on_a_farm(test, seed);
+}
+
 TEST_CASE("a tier that is only overloaded is not left") {
     on_a_farm([](Farm& farm) -> Task<> {
         farm.add_many(2, {.maximum = 2});

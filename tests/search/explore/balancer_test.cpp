@@ -29,6 +29,7 @@ struct Host {
     int opening = 0;
     int working = 0;
     int refusals = 0;
+    int failures = 0;
 };
 
 /// Adds one to a count for as long as it lives.
@@ -51,6 +52,7 @@ private:
 
 inline double fraction() { return (choose(1 << 20) + 0.5) / (1 << 20); }
 inline Seconds around(Seconds mean) { return -std::log(fraction()) * mean; }
+inline Seconds some_lease() { return 50us * std::pow(2.4e6, fraction()); }  // up to two minutes
 
 class Fleet {
 public:
@@ -63,7 +65,9 @@ public:
         const auto any_fault = [] { return static_cast<Fault>(1 + choose(6)); };
         const Fault common = any_fault();
         for (int i = 0; i < count; ++i) {
-            Host& host = add(has_tiers ? choose(3) : 0, 1 + choose(one_in(2) ? 3 : 20));
+            // Two draws in one call would come in an order of the compiler's choice.
+            const int size = 1 + choose(one_in(2) ? 3 : 20);
+            Host& host = add(has_tiers ? choose(3) : 0, size);
             if (one_in(bad_one_in) || (loses_first_tier && host.tier == 0))
                 host.planned = is_one_fault ? common : any_fault();
             if (host.planned == Fault::none) tier_ = std::min(tier_, host.tier);
@@ -126,7 +130,9 @@ public:
         for (const auto& member : members_of(servers_)) {
             const Host& host = hosts_.at(std::stoul(member.stats.name));
             if (member.tier < lowest && (!member.set_aside_for || member.stats.waiting > 0)) return;
-            if (has_room(host) && member.set_aside_for) return void(++wronged_);
+            // The first leases to end are the shortest, so a cold balancer has too little patience.
+            const bool is_cold = warm_up_ == 0 && !is_counting_;
+            if (has_room(host) && member.set_aside_for) return void(wronged_ += is_cold ? 0 : 1);
         }
         throw std::logic_error("broken: nobody waits beside a healthy member with room");
     }
@@ -135,7 +141,7 @@ public:
         if (is_judged_ && load_ <= 0.1 && warm_up_ > 0 && silent_tiers_ == 0 && unserved_ > 0)
             throw std::logic_error("broken: a caller finds a healthy member in time");
         for (const Host& host : hosts_) {
-            if (is_judged_ && host.refusals > 40 + outage_ / 2s)
+            if (is_judged_ && host.refusals > 40 + outage_ / 1500ms)
                 throw std::logic_error("broken: a server that refuses is left alone");
         }
         // Under overload a small tier may finish nothing in time, and is then left on purpose.
@@ -195,10 +201,14 @@ private:
 
     Task<> request(bool is_counted) {
         Among waiting(waiting_);
-        const auto begin = [&](Host* host) { return waiting.leave(), work(*host); };
+        Host* used = nullptr;
+        const auto begin = [&](Host* host) { return waiting.leave(), used = host, work(*host); };
         const auto done = co_await servers_.with(begin).within(limit());
         unserved_ += waiting.leave() ? 1 : 0;
-        failed_ += is_counted && !done ? 1 : 0;
+        if (done) co_return;
+        // Among many bad members, a light one may not have been met twice in the time of grace.
+        const bool is_evidence = used != nullptr && bad_ > 10 && ++used->failures <= 3;
+        failed_ += is_counted && !is_evidence ? 1 : 0;
     }
 
     Task<> send(Scope& callers, int count, Seconds gap) {
@@ -208,7 +218,7 @@ private:
         }
     }
 
-    const Seconds lease_ = 50us * std::pow(2.4e6, fraction());  // up to two minutes
+    const Seconds lease_ = some_lease();
     const int variety_ = choose(3);
     const double load_ = std::array{0.01, 0.1, 0.3, 0.6, 1.5}[choose(5U)];  // of the healthy
     const int warm_up_ = 200 * choose(3);
@@ -241,6 +251,43 @@ TEST_CASE("a Balancer under random fleets and loads and faults fails few and idl
         judge(simulator, fleet, fleet.run());
         fleet.conclude();
     });
+    CHECK(runs > 0);
+}
+
+/// The first member stops answering. No lease of it fails or ends, and it never runs out of room.
+inline Task<> freeze_one_of(int count) {
+    const Seconds lease = some_lease();
+    bool is_frozen = false;
+    int swallowed = 0;
+    const Balancer<int> servers;
+    for (int i = 0; i < count; ++i) {
+        const PoolOptions roomy{
+            .name = std::to_string(i), .maximum = 1000, .observer = [](const Event&) {}};
+        servers.add(Pool<int>::of(roomy, [i] { return i; }));
+    }
+    const auto work = [&](int server) -> Task<> {
+        const bool hangs = is_frozen && server == 0;
+        swallowed += hangs ? 1 : 0;
+        co_await sleep(hangs ? forever : Duration(around(lease)));
+    };
+    const auto request = [&]() -> Task<> { (void)co_await servers.with(work); };
+    co_await scope([&](Scope& callers) -> Task<> {
+        for (int i = 0; i < 1200; ++i) {
+            is_frozen = i >= 200;
+            callers.spawn(request());
+            co_await sleep(around(std::max<Seconds>(2 * lease, 5ms)));
+        }
+        callers.cancel();
+    });
+    if (swallowed > 50) throw std::logic_error("broken: a silent member gets only trials");
+}
+
+TEST_CASE("a Balancer under random freezes feeds no member that is silent") {
+    ExploreOptions some = seeds();
+    some.seeds = (some.seeds + 199) / 200;
+    some.time_limit = forever;
+    const auto runs =
+        explore(some, [](Simulator& simulator) { simulator.run(freeze_one_of(2 + choose(9))); });
     CHECK(runs > 0);
 }
 

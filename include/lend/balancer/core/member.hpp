@@ -95,6 +95,8 @@ struct Member : Watcher, Link<Roster>, Link<Rotation>, Link<OnlyReserve>, Link<R
     };
     /// What keeps it from lending.
     enum class Trouble : unsigned char { none, refusal, stall };
+    /// The worst of some leases. A failure is excused if its caller came with too little time left.
+    enum class Failures : unsigned char { none, excused, real };
 
     Member(std::shared_ptr<Router> its_router, PoolShare its_pool, int its_tier, int its_weight,
            SlotHook its_test)
@@ -185,7 +187,7 @@ struct Member : Watcher, Link<Roster>, Link<Rotation>, Link<OnlyReserve>, Link<R
     bool has_failed_a_run = false;
 
     bool has_passed_a_trial = false;
-    bool has_just_failed = false;
+    Failures since_answer = Failures::none;
 
     // `Reviews` writes these.
     Trouble trouble = Trouble::none;

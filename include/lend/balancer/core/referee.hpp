@@ -96,8 +96,8 @@ public:
 
     [[gnu::always_inline]] void note_end(Member& member, const Stamp& stamp, Duration lease,
                                          TimePoint now) noexcept {
-        member.has_just_failed = stamp.ending == Stamp::Ending::failed;
-        if (member.has_just_failed) return note_failure(member, stamp, lease, now);
+        if (stamp.ending == Stamp::Ending::failed) return note_failure(member, stamp, lease, now);
+        member.since_answer = Failures::none;
         member.unanswered = 0;
         answered_at_ = now;
         if (stamp.ending == Stamp::Ending::well && run_.has_begun())
@@ -128,6 +128,8 @@ public:
     void forget(Member& member) noexcept { set_credit(member, unlimited); }
 
 private:
+    using Failures = Member::Failures;
+
     // Callers from one trial to the next.
     static constexpr std::uint64_t narrowest_gap = 4;
     static constexpr std::uint64_t widest_gap = 250;
@@ -144,6 +146,8 @@ private:
     [[gnu::noinline]] void note_failure(Member& member, const Stamp& stamp, Duration lease,
                                         TimePoint now) noexcept {
         const bool is_excused = now >= stamp.excused_from;
+        member.since_answer =
+            std::max(member.since_answer, is_excused ? Failures::excused : Failures::real);
         run_.note_failure(*member.rotation, is_excused);
         if (is_excused || lease <= member.pace.patience(usual_pace_)) note_not_lent(member);
         if (is_excused) return note_unserved(member, stamp);
@@ -170,10 +174,13 @@ private:
         if (&answering != &roster_.in_use()) {
             if (!run_.is_unlikely()) return;
             for (Member& member : roster_.members()) {
-                if (member.rotation->rank() >= answering.rank() || !member.has_just_failed)
-                    continue;
-                member.has_failed_a_run = true;
-                if (member.credit != 0) bench(member, now);
+                if (member.rotation->rank() >= answering.rank()) continue;
+                if (member.since_answer == Failures::real) {
+                    member.has_failed_a_run = true;
+                    if (member.credit != 0) bench(member, now);
+                } else if (member.since_answer == Failures::excused && member.credit != 0) {
+                    bench_for_silence(member, now);  // it was never given the time to answer
+                }
                 roster_.refile(member, now);
             }
         }

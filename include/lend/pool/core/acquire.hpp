@@ -183,11 +183,11 @@ public:
     template <class Resource>
     [[gnu::always_inline]] Lease<Resource> take_lease(Slot& slot,
                                                       const AcquireOptions* asked) noexcept {
-        slot.state->deliver(slot, asked);
+        Lease<Resource> lease = lease_of<Resource>(slot, asked);
         // A caller that was granted owns nothing else, so its destructor has nothing to do.
         taken_at_once_ = nullptr;
         progress_ = Progress::no_caller;
-        return Lease<Resource>(slot);
+        return lease;
     }
 
     /// For a slot that has been lent, once that reaches its caller.
