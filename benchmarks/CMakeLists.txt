@@ -4,7 +4,7 @@ find_library(POCO_FOUNDATION PocoFoundation REQUIRED)
 # Each contestant's file registers itself.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(bench ${sources})
-target_link_libraries(bench PRIVATE lend::postgres Boost::headers ${POCO_FOUNDATION})
+target_link_libraries(bench PRIVATE lend::postgres lend::redis Boost::headers ${POCO_FOUNDATION})
 
 # The harness with lend's pool alone: all that counting instructions needs, and far quicker to build.
 list(FILTER sources INCLUDE REGEX "/(instructions|lend|main|measure|peers|report)\\.cpp$")

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <latch>
 #include <map>
 #include <stdexcept>
@@ -196,6 +197,12 @@ struct Enter {
     Enter(const char* contestant, const Workload& workload, void (*timed)(Trial&),
           void (*watched)(Trial&) = nullptr) {
         entries().push_back({contestant, &workload, timed, watched});
+    }
+
+    Enter(const char* contestant, std::initializer_list<const Workload*> several,
+          void (*timed)(Trial&)) {
+        for (const Workload* workload : several)
+            entries().push_back({contestant, workload, timed, nullptr});
     }
 };
 

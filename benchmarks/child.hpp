@@ -57,6 +57,14 @@ public:
         return std::exchange(unread_, unread_.substr(end + 1)).substr(0, end);
     }
 
+    /// Reads on to the next line that begins with `label`.
+    double number_after(const std::string& label) {
+        for (;;) {
+            const std::string line = read_line();
+            if (line.starts_with(label)) return std::stod(line.substr(label.size()));
+        }
+    }
+
     /// Ends its input, which tells it to go, and waits. True if it succeeded.
     bool finish() {
         if (fd_ < 0) return false;

@@ -24,7 +24,9 @@ void print_help(const char* program) {
         << Options{}.rounds
         << ")\n"
            "  --iterations N     iterations per round, rounded up to be even among callers\n"
-           "  --all-peers        tokio, puddle and HikariCP too; installs Rust, Go and Java\n"
+           "  --all-peers        those that are programs of their own too; installs Rust, Go and "
+           "Java,\n"
+           "                     and needs micromamba for Boost.Redis\n"
            "  --json FILE        writes the results there too, for benchmarks/chart\n"
            "  --instructions     only counts instructions, with GCC 12, and fails above a budget\n"
            "  --once             one round of each and no report, for a profiler\n"

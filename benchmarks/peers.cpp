@@ -4,6 +4,8 @@
 //   from it, once    the names of its workloads
 //   to it            callers threads holds limit_ns pool_size iterations_per_caller watch_ns
 //   from it          elapsed_ns uses, and if watch_ns is not 0, each caller's `Record`
+//
+// A client of a server finds that in $BENCH_REDIS_PORT or $BENCH_POSTGRES.
 
 #include <algorithm>
 #include <chrono>
@@ -49,6 +51,7 @@ void enter_peer(const std::string& contestant, const std::string& program) {
         const auto found = std::ranges::find(workloads, name, &Workload::name);
         if (found == workloads.end()) throw std::runtime_error("a peer asked for workload " + name);
         entries().push_back({contestant, *found, round, round});
+        if ((*found)->batches) entries().back().watched = nullptr;
     }
 }
 

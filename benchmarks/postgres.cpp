@@ -1,5 +1,5 @@
-// A row by its primary key, through pg::pool and through pgbench, each on one thread. Then the same
-// over a network that takes 1 ms, beside libpq alone, to count round trips.
+// A row by its primary key, through a pool, a pipeline and pgbench, each on one thread.
+// benchmarks/run makes the table.
 
 #include <utility>
 
@@ -7,13 +7,16 @@
 #include <lend/lend.hpp>
 #include <lend/postgres.hpp>
 
-#include <array>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <string>
+#include <unordered_map>
+#include <vector>
 
-#include "bench.hpp"
 #include "child.hpp"
+#include "crowd.hpp"
+#include "distant_server.hpp"
 
 namespace bench::with_postgres {
 namespace {
@@ -21,25 +24,29 @@ namespace {
 namespace asio = boost::asio;
 namespace pg = lend::pg;
 using lend::Task;
+using Three = std::tuple<pg::Rows, pg::Rows, pg::Rows>;
 
 constexpr int table_size = 10'000;
 constexpr const char* find_text = "SELECT name FROM users WHERE id = $1";
 
-/// The first call makes the table.
-const std::string& conninfo_of(const Trial& trial) {
+const pg::Statement find_name(find_text);
+
+std::string conninfo_of(const Trial& trial) {
     if (trial.postgres.empty()) throw Unavailable("no --postgres was given");
-    [[maybe_unused]] static const bool has_table = [&] {
-        pg::Connection db = lend::run(pg::connect(trial.postgres)).value();
-        lend::run(db.query("CREATE TABLE IF NOT EXISTS users (id int PRIMARY KEY, name text)"))
-            .value();
-        lend::run(
-            db.query("INSERT INTO users SELECT id, 'user ' || id FROM generate_series(1, $1) id "
-                     "ON CONFLICT DO NOTHING",
-                     table_size))
-            .value();
-        return lend::run(db.query("ANALYZE users")).has_value();
-    }();
-    return trial.postgres;
+    if (!trial.workload.is_distant) return trial.postgres;
+    static const DistantServer relay(
+        std::stoi(PQport(lend::run(pg::connect(trial.postgres)).value().native_handle())));
+    return trial.postgres + " port=" + std::to_string(relay.port());
+}
+
+/// A contestant keeps its connections from round to round, as a server would.
+pg::Pool pool_for(const Trial& trial, const std::string& contestant, pg::Options options = {}) {
+    const std::string conninfo = conninfo_of(trial);
+    static std::map<std::string, pg::Pool> pools;
+    const std::string key = contestant + conninfo;
+    if (!pools.contains(key))
+        pools.emplace(key, pg::pool(conninfo, {.maximum = pool_size}, options));
+    return pools.at(key);
 }
 
 int next_id() {
@@ -47,57 +54,96 @@ int next_id() {
     return id = (id + 7919) % table_size + 1;
 }
 
-void count_if_right(Trial& trial, int id, std::string_view name) {
-    if (name == "user " + std::to_string(id)) ++trial.counters[0].uses;
+bool is_right(int id, std::string_view name) { return name == "user " + std::to_string(id); }
+bool is_right(int id, const pg::Rows& rows) {
+    return is_right(id, rows.get<std::string_view>(0, 0).value());
 }
 
-/// `find(db, id)` gives the row.
-template <class Find>
-Task<> caller(const pg::Pool& pool, Trial& trial, Find find) {
-    for (Timed pace(trial); pace.next();) {
-        const int id = next_id();
-        const auto rows = co_await pool.with([&](pg::Connection& db) { return find(db, id); });
-        count_if_right(trial, id, rows.value().template get<std::string_view>(0, 0).value());
-    }
+/// Each of the three has read the next row.
+bool is_right(int id, const Three& rows) {
+    return is_right(id, std::get<0>(rows)) && is_right(id + 1, std::get<1>(rows)) &&
+           is_right(id + 2, std::get<2>(rows));
 }
 
-/// Connecting is not timed, as pgbench does not time it either. Nor is a first use of each.
+/// `find(id)` gives what `is_right` takes.
 template <class Find>
-void measure(Trial& trial, const std::string& conninfo, Find find, pg::Options options = {}) {
-    const auto body = [&]() -> Task<> {
-        const std::ptrdiff_t size = std::min(pool_size, trial.workload.callers);
-        const pg::Pool pool = pg::pool(conninfo, {.maximum = size, .min_idle = size}, options);
-        const auto ready = co_await pool.ready();
-        ready.value();
-        const auto crowd = [&](Trial& counted) {
-            return [&](lend::Scope& scope) -> Task<> {
-                for (int i = 0; i < counted.workload.callers; ++i)
-                    scope.spawn(caller(pool, counted, find));
-                co_return;
-            };
-        };
-        Trial warming{.workload = trial.workload,
-                      .iterations_per_caller = trial.workload.callers > 1 ? 48 : 1};
-        co_await lend::scope(crowd(warming));
-        trial.start();
-        co_await lend::scope(crowd(trial));
-        trial.stop();
-    };
-    lend::run(body());
+void measure(Trial& timed, Find find) {
+    time_crowd(timed, [&find](Trial& trial, int) -> Task<> {
+        for (Timed pace(trial); pace.next();) {
+            const int id = next_id();
+            const auto found = co_await find(id);
+            if (is_right(id, found.value())) ++trial.counters[0].uses;
+        }
+    });
+}
+
+/// A lease for each `work(db, id)`.
+template <class Work>
+void measure(Trial& trial, const pg::Pool& pool, Work work) {
+    measure(trial, [&](int id) {
+        return pool.with([&work, id](pg::Connection& db) { return work(db, id); });
+    });
 }
 
 Task<pg::Result<pg::Rows>> as_text(pg::Connection& db, int id) { return db.query(find_text, id); }
-
 Task<pg::Result<pg::Rows>> as_statement(pg::Connection& db, int id) {
-    static const pg::Statement find(find_text);
-    return db.query(find, id);
+    return db.query(find_name, id);
 }
 
-Task<pg::Result<pg::Rows>> thrice_in_transaction(pg::Connection& db, int id) {
-    co_return co_await db.transaction([&]() -> Task<pg::Result<pg::Rows>> {
-        for (int i = 0; i < 2; ++i) (co_await as_text(db, id)).value();
-        co_return co_await as_text(db, id);
+Task<pg::Result<Three>> thrice(pg::Connection& db, int id) {
+    co_return co_await db.transaction([&]() -> Task<pg::Result<Three>> {
+        pg::Rows first = (co_await as_statement(db, id)).value();
+        pg::Rows second = (co_await as_statement(db, id + 1)).value();
+        pg::Rows third = (co_await as_statement(db, id + 2)).value();
+        co_return Three(std::move(first), std::move(second), std::move(third));
     });
+}
+
+template <pg::Reset reset>
+void run_pipeline(Trial& trial) {
+    const pg::Pipeline pipeline(
+        pool_for(trial, reset == pg::Reset::session ? "statement" : "no reset", {.reset = reset}));
+    measure(trial, [&pipeline](int id) { return pipeline.query(find_name, id); });
+}
+
+void run_pipeline_thrice(Trial& trial) {
+    const pg::Pipeline pipeline(pool_for(trial, "statement"));
+    measure(trial, [&pipeline](int id) {
+        return pipeline.batch(pg::bind(find_name, id), pg::bind(find_name, id + 1),
+                              pg::bind(find_name, id + 2));
+    });
+}
+
+Task<pg::Result<void>> merge(pg::Connection& db, lend::Batch<int, std::string, pg::Error>& batch) {
+    static const pg::Statement find_names("SELECT id, name FROM users WHERE id = ANY($1)");
+    std::string ids = "{";
+    for (std::size_t i = 0; i < batch.size(); ++i) (ids += std::to_string(batch[i])) += ',';
+    ids.back() = '}';
+    const pg::Result<pg::Rows> rows = co_await db.query(find_names, ids);
+    if (!rows) co_return lend::fail(rows.error());
+    std::unordered_map<int, std::size_t> row_of(rows->size());
+    for (std::size_t row = 0; row < rows->size(); ++row)
+        row_of.emplace(rows->get<int>(row, 0).value(), row);
+    for (std::size_t i = 0; i < batch.size(); ++i)
+        batch.answer(i, rows->get<std::string>(row_of.at(batch[i]), 1));
+    co_return {};
+}
+
+void run_merged(Trial& trial) {
+    const lend::Batcher<int, std::string, pg::Error> batcher(pool_for(trial, "statement"), merge);
+    measure(trial, [&batcher](int id) { return batcher.call(id); });
+}
+
+constexpr const char* find_slowly = "SELECT name FROM users, pg_sleep(0.005) WHERE id = $1";
+
+void run_slow_pool(Trial& trial) {
+    measure(trial, pool_for(trial, "text"),
+            [](pg::Connection& db, int id) { return db.query(find_slowly, id); });
+}
+
+void run_slow_pipeline(Trial& trial) {
+    const pg::Pipeline pipeline(pool_for(trial, "text"));
+    measure(trial, [&pipeline](int id) { return pipeline.query(find_slowly, id); });
 }
 
 asio::awaitable<void> asio_caller(const pg::Pool& pool, Trial& trial) {
@@ -105,7 +151,7 @@ asio::awaitable<void> asio_caller(const pg::Pool& pool, Trial& trial) {
         const int id = next_id();
         const auto find = [id](pg::Connection& db) { return as_text(db, id); };
         const auto rows = co_await pool.with(find);
-        count_if_right(trial, id, rows.value().get<std::string_view>(0, 0).value());
+        if (is_right(id, rows.value())) ++trial.counters[0].uses;
     }
 }
 
@@ -130,71 +176,28 @@ void run_in_asio(Trial& trial) {
     trial.time([&] { crowd(trial); });
 }
 
-/// The count and the time are pgbench's own.
+/// The count and the time are pgbench's own. It has a client for each connection, and reads no
+/// reply.
 void run_pgbench(Trial& trial) {
-    const std::string script = "\\set id random(1, " + std::to_string(table_size) +
-                               ")\nSELECT name FROM users WHERE id = :id";
+    const std::string read = "SELECT name FROM users WHERE id = :id";
+    const std::string script =
+        "\\set id random(1, " + std::to_string(table_size) + ")\n" +
+        (trial.workload.batches
+             ? "\\startpipeline\n" + read + ";\n" + read + " + 1;\n" + read + " + 2;\n\\endpipeline"
+             : read);
     const std::int64_t each = trial.iterations_per_caller * trial.workload.callers / pool_size;
     Child pgbench({"sh", "-c", "printf '%s\\n' \"$0\" | pgbench -n -M prepared -f - \"$@\"", script,
                    "-c", std::to_string(pool_size), "-t", std::to_string(each),
                    conninfo_of(trial)});
-    const auto number_after = [&pgbench](const std::string& label) {
-        for (;;) {
-            const std::string line = pgbench.read_line();
-            if (line.starts_with(label)) return std::stod(line.substr(label.size()));
-        }
-    };
-    const double count = number_after("number of transactions actually processed: ");
-    const std::chrono::duration<double> time(count / number_after("tps = "));
+    const double count = pgbench.number_after("number of transactions actually processed: ");
+    const std::chrono::duration<double> time(count / pgbench.number_after("tps = "));
     trial.counters[0].uses = static_cast<std::int64_t>(count);
     trial.elapsed = std::chrono::duration_cast<Clock::duration>(time);
 }
 
-/// A relay on a thread of its own, which holds each of the server's answers back for 1 ms.
-class DistantServer {
-public:
-    explicit DistantServer(const Trial& trial)
-        : conninfo(conninfo_of(trial) + " port=" + std::to_string(listener_.port())) {
-        const pg::Connection db = lend::run(pg::connect(trial.postgres)).value();
-        const int port = std::stoi(PQport(db.native_handle()));
-        thread_ = std::jthread([this, port](const std::stop_token& token) {
-            const auto accept = [&](lend::Scope& links) -> Task<> {
-                for (;;) {
-                    auto client = co_await listener_.accept();
-                    links.spawn(link(std::move(client).value(), port));
-                }
-            };
-            static_cast<void>(lend::run(lend::scope(accept).cancel_on(token)));
-        });
-    }
-
-private:
-    static Task<> link(lend::Socket client, int port) {
-        lend::Socket server = (co_await lend::connect("127.0.0.1", port)).value();
-        co_await lend::race(forward(client, server, {}),
-                            forward(server, client, std::chrono::milliseconds(1)));
-    }
-
-    static Task<> forward(lend::Socket& from, lend::Socket& to, lend::Duration delay) {
-        for (std::array<char, 16384> bytes{};;) {
-            const std::size_t count = (co_await from.read_some(bytes)).value_or(0);
-            if (count == 0) co_return;
-            co_await lend::sleep(delay);
-            static_cast<void>(co_await to.write_all(std::string_view(bytes.data(), count)));
-        }
-    }
-
-    lend::Listener listener_ = lend::listen("127.0.0.1", 0).value();
-    std::jthread thread_;
-
-public:
-    const std::string conninfo;
-};
-
 /// One round trip, with no pool and no reset.
 void run_distant_libpq(Trial& trial) {
-    const DistantServer server(trial);
-    const std::shared_ptr<PGconn> db(PQconnectdb(server.conninfo.c_str()), PQfinish);
+    const std::shared_ptr<PGconn> db(PQconnectdb(conninfo_of(trial).c_str()), PQfinish);
     trial.time([&] {
         for (Timed pace(trial); pace.next();) {
             const int id = next_id();
@@ -203,26 +206,43 @@ void run_distant_libpq(Trial& trial) {
             const std::shared_ptr<PGresult> rows(
                 PQexecParams(db.get(), find_text, 1, nullptr, &value, nullptr, nullptr, 0),
                 PQclear);
-            if (PQntuples(rows.get()) == 1) count_if_right(trial, id, PQgetvalue(rows.get(), 0, 0));
+            if (PQntuples(rows.get()) == 1 && is_right(id, PQgetvalue(rows.get(), 0, 0)))
+                ++trial.counters[0].uses;
         }
     });
 }
 
+template <auto work>
+void run_text_pool(Trial& trial) {
+    measure(trial, pool_for(trial, "text"), work);
+}
+
+template <auto work>
+void run_statement_pool(Trial& trial) {
+    measure(trial, pool_for(trial, "statement"), work);
+}
+
+void run_pool_with_no_reset(Trial& trial) {
+    measure(trial, pool_for(trial, "no reset", {.reset = pg::Reset::transaction}), as_statement);
+}
+
 const Enter entered[] = {
-    {"lend", postgres, [](Trial& trial) { measure(trial, conninfo_of(trial), as_text); }},
-    {"lend-statement", postgres,
-     [](Trial& trial) { measure(trial, conninfo_of(trial), as_statement); }},
-    {"lend-no-reset", postgres,
-     [](Trial& trial) {
-         measure(trial, conninfo_of(trial), as_statement, {.reset = pg::Reset::transaction});
-     }},
+    {"lend", postgres, run_text_pool<as_text>},
+    {"lend-statement", postgres, run_statement_pool<as_statement>},
+    {"lend-no-reset", postgres, run_pool_with_no_reset},
     {"lend-asio", postgres, run_in_asio},
-    {"pgbench", postgres, run_pgbench},
-    {"lend", postgres_1ms,
-     [](Trial& trial) { measure(trial, DistantServer(trial).conninfo, as_text); }},
-    {"lend-three", postgres_1ms,
-     [](Trial& trial) { measure(trial, DistantServer(trial).conninfo, thrice_in_transaction); }},
-    {"libpq", postgres_1ms, run_distant_libpq}};
+    {"pgbench", {&postgres, &three_64, &three_512, &far_64, &far_512}, run_pgbench},
+    {"lend", postgres_1ms, run_text_pool<as_text>},
+    {"lend-three", postgres_1ms, run_statement_pool<thrice>},
+    {"libpq", postgres_1ms, run_distant_libpq},
+    {"lend", {&row_1, &row_64, &row_512}, run_pipeline<pg::Reset::session>},
+    {"lend-no-reset", {&row_64, &row_512}, run_pipeline<pg::Reset::transaction>},
+    {"lend-merged", {&row_64, &row_512}, run_merged},
+    {"lend-pool", {&row_1, &row_64, &row_512}, run_statement_pool<as_statement>},
+    {"lend", {&three_64, &three_512, &far_64, &far_512}, run_pipeline_thrice},
+    {"lend-pool", {&three_64, &three_512, &far_64, &far_512}, run_statement_pool<thrice>},
+    {"lend", slow_64, run_slow_pipeline},
+    {"lend-pool", slow_64, run_slow_pool}};
 
 }  // namespace
 }  // namespace bench::with_postgres

@@ -89,10 +89,12 @@ Ratio reached(const Results& results, const Target& target) {
 
 bool is_floor(const Target& target) { return target.measure == Measure::speed; }
 
-/// With several threads the medians decide: in a best round, the threads may not have overlapped.
+/// With several threads or a server the medians decide: in a best round, the two sides may have
+/// shared one core, and so never overlapped or had to wake each other.
 std::string verdict(const Target& target, const Ratio& ratio) {
+    const Workload& workload = *target.ours.workload;
     const Figure value =
-        target.ours.workload->threads > 1 && ratio.median ? ratio.median : ratio.best;
+        (workload.threads > 1 || workload.batches) && ratio.median ? ratio.median : ratio.best;
     if (!value) return "not run";
     return (is_floor(target) ? *value >= target.bound : *value <= target.bound) ? "met" : "MISSED";
 }
@@ -160,7 +162,7 @@ void print_rows(std::ostream& out, const Results& results) {
 }
 
 void print_targets(std::ostream& out, const Results& results) {
-    const std::vector widths{-15, -58, 8, 11, 9};
+    const std::vector widths{-15, -62, 8, 11, 9};
     print_line(out, widths, {"workload", "target", "reached", "by median", ""});
     for (const Target& target : targets) {
         const Ratio ratio = reached(results, target);

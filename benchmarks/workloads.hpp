@@ -26,7 +26,9 @@ struct Workload {
     int waiters = 0;              // a standing queue
     std::int64_t iterations = 0;  // per round, over all callers; fewer for a slow contestant
     bool long_rounds = false;     // never cut short, and so run in every fifth round only
-    bool counted = false;         // instructions are counted as well as time
+    bool batches = false;     // callers share round trips, and so no round watches their acquires
+    bool is_distant = false;  // each answer takes 1 ms to come
+    bool counted = false;     // instructions are counted as well as time
 };
 
 inline constexpr Workload warm{
@@ -80,7 +82,43 @@ inline constexpr Workload postgres{
 inline constexpr Workload postgres_1ms{
     .name = "postgres-1ms",
     .description = "one caller does so 1 ms away, or three times in a transaction",
-    .iterations = 64};
+    .iterations = 64,
+    .is_distant = true};
+
+constexpr Workload crowd(std::string_view name, std::string_view description, int callers,
+                         std::int64_t iterations, bool is_distant = false) {
+    return {.name = name,
+            .description = description,
+            .callers = callers,
+            .iterations = iterations,
+            .batches = true,
+            .is_distant = is_distant};
+}
+// clang-format off
+inline constexpr Workload get_set_1 = crowd("get-set-1", "one caller sets a key in Redis, and gets it", 1, 8'000);
+inline constexpr Workload get_set_64 = crowd("get-set-64", "Redis GET and SET, 64 callers", 64, 256'000);
+inline constexpr Workload get_set_512 = crowd("get-set-512", "Redis GET and SET, 512 callers", 512, 256'000);
+inline constexpr Workload threads_8 = crowd("threads-8", "Redis GET and SET, 8 plain threads", 8, 16'000);
+inline constexpr Workload threads_64 = crowd("threads-64", "Redis GET and SET, 64 plain threads", 64, 32'000);
+inline constexpr Workload row_1 = crowd("row-1", "one caller reads a PostgreSQL row by its key", 1, 4'000);
+inline constexpr Workload row_64 = crowd("row-64", "a PostgreSQL row by its key, 64 callers", 64, 64'000);
+inline constexpr Workload row_512 = crowd("row-512", "a PostgreSQL row by its key, 512 callers", 512, 102'400);
+inline constexpr Workload three_64 = crowd("three-64", "a transaction of three such reads, 64 callers", 64, 19'200);
+inline constexpr Workload three_512 = crowd("three-512", "a transaction of three such reads, 512 callers", 512, 51'200);
+inline constexpr Workload far_64 = crowd("far-64", "that transaction 1 ms away, 64 callers", 64, 6'400, true);
+inline constexpr Workload far_512 = crowd("far-512", "that transaction 1 ms away, 512 callers", 512, 10'240, true);
+inline constexpr Workload slow_64 = crowd("slow-64", "statements that take 5 ms, 64 callers", 64, 10'240);
+// clang-format on
+
+constexpr Workload bulk(std::string_view name, std::string_view description) {
+    return {.name = name, .description = description, .iterations = 2'000'000, .long_rounds = true};
+}
+inline constexpr Workload rows_out =
+    bulk("rows-out", "two million rows of three columns leave PostgreSQL");
+inline constexpr Workload rows_in = bulk("rows-in", "the same rows go in");
+inline constexpr Workload rows_as{
+    .name = "rows-as", .description = "such rows are read from memory", .iterations = 200'000};
+
 inline constexpr Workload asio_warm{
     .name = "asio-warm",
     .description = "warm, from an Asio coroutine that awaits each acquire",
@@ -118,10 +156,14 @@ inline constexpr Workload helper{.name = "helper",
                                  .description = "a line to a pooled cat and back, both on one core",
                                  .iterations = 4'000};
 
+// clang-format off
 inline constexpr std::array workloads{
-    &warm,           &hand_off,   &two_threads, &contended,     &timeout,   &blocking,
-    &blocking_brief, &redis,      &asio_warm,   &asio_hand_off, &postgres,  &postgres_1ms,
-    &waiters_10,     &waiters_1k, &waiters_1m,  &thread_pool,   &task_pool, &helper};
+    &get_set_1, &get_set_64, &get_set_512, &threads_8, &threads_64, &row_1, &row_64, &row_512,
+    &three_64, &three_512, &far_64, &far_512, &slow_64, &rows_out, &rows_in, &rows_as,
+    &warm, &hand_off, &two_threads, &contended, &timeout, &blocking, &blocking_brief,
+    &redis, &asio_warm, &asio_hand_off, &postgres, &postgres_1ms,
+    &waiters_10, &waiters_1k, &waiters_1m, &thread_pool, &task_pool, &helper};
+// clang-format on
 
 enum class Measure {
     speed,         // the rival's best time over ours
@@ -145,6 +187,41 @@ struct Target {
 };
 
 inline constexpr Target targets[] = {
+    {{&get_set_1}, Measure::speed, 0.9, {&get_set_1, "lend-pool"}},
+    {{&get_set_64}, Measure::speed, 8, {&get_set_64, "lend-pool"}},
+    {{&get_set_64}, Measure::speed, 1.3, {&get_set_64, "boost-redis"}},
+    {{&get_set_64}, Measure::speed, 1.3, {&get_set_64, "hiredis"}},
+    {{&get_set_64, "lend-merged"}, Measure::speed, 14, {&get_set_64, "lend-pool"}},
+    {{&get_set_64, "lend-merged"}, Measure::speed, 2, {&get_set_64, "boost-redis"}},
+    {{&get_set_512}, Measure::speed, 8, {&get_set_512, "lend-pool"}},
+    {{&get_set_512}, Measure::speed, 1.3, {&get_set_512, "boost-redis"}},
+    {{&get_set_512}, Measure::speed, 1.3, {&get_set_512, "hiredis"}},
+    {{&get_set_512, "lend-merged"}, Measure::speed, 14, {&get_set_512, "lend-pool"}},
+    {{&get_set_512, "lend-merged"}, Measure::speed, 2, {&get_set_512, "boost-redis"}},
+    {{&threads_8}, Measure::speed, 0.9, {&threads_8, "lend-pool"}},
+    {{&threads_64}, Measure::speed, 0.9, {&threads_64, "lend-pool"}},
+    {{&row_1}, Measure::speed, 0.9, {&row_1, "lend-pool"}},
+    {{&row_64}, Measure::speed, 3, {&row_64, "lend-pool"}},
+    {{&row_64, "lend-no-reset"}, Measure::speed, 1, {&row_64, "tokio-postgres"}},
+    {{&row_64, "lend-merged"}, Measure::speed, 15, {&row_64, "lend-pool"}},
+    {{&row_64, "lend-merged"}, Measure::speed, 4, {&row_64, "tokio-postgres"}},
+    {{&row_512}, Measure::speed, 3, {&row_512, "lend-pool"}},
+    {{&row_512, "lend-no-reset"}, Measure::speed, 1, {&row_512, "tokio-postgres"}},
+    {{&row_512, "lend-merged"}, Measure::speed, 15, {&row_512, "lend-pool"}},
+    {{&row_512, "lend-merged"}, Measure::speed, 4, {&row_512, "tokio-postgres"}},
+    {{&three_64}, Measure::speed, 3.5, {&three_64, "lend-pool"}},
+    {{&three_64}, Measure::speed, 1.3, {&three_64, "pgbench"}},
+    {{&three_512}, Measure::speed, 3.5, {&three_512, "lend-pool"}},
+    {{&three_512}, Measure::speed, 1.3, {&three_512, "pgbench"}},
+    {{&far_64}, Measure::speed, 12, {&far_64, "lend-pool"}},
+    {{&far_64}, Measure::speed, 1.3, {&far_64, "pgbench"}},
+    {{&far_512}, Measure::speed, 12, {&far_512, "lend-pool"}},
+    {{&far_512}, Measure::speed, 1.3, {&far_512, "pgbench"}},
+    {{&slow_64}, Measure::speed, 0.9, {&slow_64, "lend-pool"}},
+    {{&rows_out}, Measure::speed, 0.9, {&rows_out, "psql"}},
+    {{&rows_out, "lend-stream"}, Measure::speed, 0.9, {&rows_out, "psql"}},
+    {{&rows_in}, Measure::speed, 0.9, {&rows_in, "psql"}},
+    {{&rows_as}, Measure::time, 1.3, {&rows_as, "libpq"}},
     {{&warm, "lend-confined"}, Measure::speed, 1, {&warm, "asio"}},
     {{&warm, "lend-within"}, Measure::time, 2.2, {&warm}},
     {{&warm, "lend-tenants"}, Measure::time, 2.5, {&warm, "lend-recipe"}},

@@ -1,4 +1,4 @@
-# Makes lend::postgres and lend::tls, for <lend/postgres.hpp> and <lend/tls.hpp>. A library that is
+# Makes lend::postgres, lend::redis and lend::tls, for the headers of those names. A library that is
 # missing is an error only for a project that links its target. The search keeps to variables of its
 # own, so that it decides nothing for a project that finds these libraries itself.
 
@@ -30,5 +30,6 @@ endfunction()
 
 lend_add_on(postgres libpq-dev HEADER libpq-fe.h LIBRARIES pq HINTS ${PostgreSQL_ROOT}
             SUFFIXES postgresql pgsql include/postgresql)
+lend_add_on(redis libhiredis-dev HEADER hiredis/read.h LIBRARIES hiredis HINTS ${hiredis_ROOT})
 lend_add_on(tls libssl-dev HEADER openssl/ssl.h LIBRARIES ssl crypto
             HINTS ${OpenSSL_ROOT} ${OPENSSL_ROOT_DIR})

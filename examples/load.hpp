@@ -63,8 +63,8 @@ inline void print(Tally& tally, Milliseconds elapsed, const lend::Stats& stats) 
 }
 
 /// Gives the program's exit status.
-template <class Resource>
-lend::Task<int> run(lend::Pool<Resource> pool, Request request) {
+template <class Resource, class Failure>
+lend::Task<int> run(lend::Pool<Resource, Failure> pool, Request request) {
     Tally tally;
     const auto start = Clock::now();
     co_await lend::scope([&](lend::Scope& scope) -> lend::Task<> {

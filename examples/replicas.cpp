@@ -2,6 +2,7 @@
 // No request fails. The servers are this program's own, and end with it.
 
 #include <lend/lend.hpp>
+#include <lend/redis.hpp>
 
 #include <array>
 #include <csignal>
@@ -13,7 +14,7 @@
 #include <vector>
 
 using namespace std::chrono_literals;
-using Servers = lend::Balancer<lend::Socket>;
+using Servers = lend::Balancer<lend::redis::Connection, lend::redis::Error>;
 
 struct Redis {
     lend::Task<> start() {
@@ -44,16 +45,14 @@ struct Redis {
     std::optional<lend::Process> process;
 };
 
-lend::Task<lend::Result<std::string>> ping(lend::Socket& socket) {
+lend::Task<lend::redis::Result<lend::redis::Reply>> ping(lend::redis::Connection& db) {
     co_await lend::sleep(2ms);  // stands for a query that takes a while
-    auto sent = co_await socket.write_all("PING\r\n");
-    if (!sent) co_return lend::fail(sent.error());
-    co_return co_await socket.read_line();
+    co_return co_await db.command("PING");
 }
 
 /// A read is safe to repeat, so one that was under way on the killed server is made on another.
 lend::Task<> client(Servers servers, int& failures) {
-    const auto retry = [](const std::error_code&) { return lend::OnError::retry; };
+    const auto retry = [](const lend::redis::Error&) { return lend::OnError::retry; };
     for (;;) {
         const auto reply = co_await servers.with(ping, retry).within(1s);
         failures += reply ? 0 : 1;
@@ -95,8 +94,7 @@ lend::Task<int> app() {
     const Servers servers;
     for (std::string name = "a"; Redis & each : redis) {
         co_await each.start();
-        const auto open = [port = each.port] { return lend::connect("127.0.0.1", port); };
-        servers.add(lend::Pool<lend::Socket>::of({.name = name}, open));
+        servers.add(lend::redis::pool("127.0.0.1:" + std::to_string(each.port), {.name = name}));
         ++name[0];
     }
 

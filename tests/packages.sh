@@ -45,6 +45,7 @@ has_package() {
         liburing-dev) has_header liburing.h 'defined IORING_SETUP_DEFER_TASKRUN' ;;
         libboost-dev) has_header boost/version.hpp 'BOOST_VERSION >= 108100' ;;
         libasio-dev) has_header asio/version.hpp 'ASIO_VERSION >= 102200' ;;
+        libhiredis-dev) has_header hiredis/read.h ;;
         libpoco-dev) has_header Poco/ObjectPool.h ;;
         libsqlite3-dev) has_header sqlite3.h ;;
         libssl-dev) has_header openssl/ssl.h ;;
@@ -164,3 +165,11 @@ need_toolchain() {
 
 # For a script that cannot go without a package, however old the system.
 insist_on() { has_package "$1" || die "this needs $1 ${oldest_version[$1]:-} or later"; }
+
+# from_conda_forge FOLDER PACKAGE...: for what Debian has only in too old a version.
+from_conda_forge() {
+    command -v micromamba >/dev/null ||
+        die "please put micromamba on the PATH: it is one file, and its manual's page" \
+            "\"Micromamba Installation\" says how to get it; so does: conda install -c conda-forge micromamba"
+    quietly micromamba create --yes --prefix "$1" --override-channels -c conda-forge "${@:2}"
+}

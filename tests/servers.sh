@@ -130,3 +130,27 @@ start_postgres() {
     # shellcheck disable=SC2034 # for the caller
     conninfo="host=$host port=$port user=lend dbname=postgres"
 }
+
+# Starts a replica of the private PostgreSQL, and makes $postgres_dir, $port and $server its own.
+start_replica() {
+    local primary=$postgres_dir
+    postgres_dir=$primary/replica
+    (exec_unprivileged "$postgres_bin/pg_basebackup" -d "$conninfo" -D "$postgres_dir/data" \
+        --write-recovery-conf --checkpoint=fast --no-sync) >"$scratch/output" 2>&1 ||
+        die "pg_basebackup failed: $(tail -n 3 "$scratch/output")"
+    on_free_port replica launch_postgres
+}
+
+# Starts a primary, a replica and a Redis, and tells the orders example of them.
+start_orders_servers() {
+    # shellcheck disable=SC2119 # no options
+    start_postgres
+    # shellcheck disable=SC2034 # for the caller
+    primary_dir=$postgres_dir primary=$server primary_port=$port
+    start_replica
+    # shellcheck disable=SC2034 # likewise
+    replica=$server
+    export ORDERS_PRIMARY=$conninfo ORDERS_REPLICA="$conninfo port=$port"
+    start_redis
+    export ORDERS_REDIS=$host:$port
+}

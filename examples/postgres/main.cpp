@@ -5,67 +5,29 @@
 
 #include <exception>
 #include <iostream>
-#include <sstream>
 #include <string>
+
+#include "../http.hpp"
 
 using namespace std::chrono_literals;
 namespace pg = lend::pg;
 
-std::string response(const std::string& status, const std::string& body) {
-    return "HTTP/1.1 " + status + "\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8" +
-           "\r\nConnection: close\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n" +
-           body;
-}
-
-lend::Task<std::string> route(pg::Pool pool, std::string path) {
-    if (path == "/metrics") co_return response("200 OK", lend::to_prometheus(pool.stats()));
-    if (!path.starts_with("/sleep/")) {
-        co_return response("404 Not Found", "try /sleep/0.1 or /metrics\n");
-    }
-    const auto rows = co_await pool.with([&path](pg::Connection& db) {
-        const std::string seconds = path.substr(path.find('/', 1) + 1);
+lend::Task<http::Response> route(pg::Pool pool, const http::Request& request) {
+    if (request.is("GET", {"metrics"})) co_return {200, lend::to_prometheus(pool.stats())};
+    if (!request.is("GET", {"sleep", "*"})) co_return {404, "try /sleep/0.1 or /metrics\n"};
+    const auto rows = co_await pool.with([&request](pg::Connection& db) {
         // Past the limit, the server is told to stop the query, and the connection is kept.
-        return db.query("SELECT pg_backend_pid(), pg_sleep($1)", seconds).within(5s);
+        return db.query("SELECT pg_backend_pid(), pg_sleep($1)", request.path[1]).within(5s);
     });
-    if (!rows) co_return response("503 Service Unavailable", rows.error().message() + '\n');
-    co_return response("200 OK", "slept in backend " + rows->get<std::string>(0, 0).value() + '\n');
-}
-
-/// Just enough HTTP for curl and Prometheus.
-lend::Task<> answer(pg::Pool pool, lend::Socket client) {
-    std::string method, path;
-    for (;;) {
-        auto line = co_await client.read_line(8192);
-        if (!line) co_return;
-        if (line->empty()) break;
-        if (method.empty()) std::istringstream(*line) >> method >> path;
-    }
-    const std::string reply = co_await route(pool, path);
-    static_cast<void>(co_await client.write_all(reply));  // a client may leave
-}
-
-lend::Task<> accept_all(pg::Pool pool, lend::Listener listener, lend::Scope& requests) {
-    const std::string url = "http://127.0.0.1:" + std::to_string(listener.port());
-    std::cout << "try " + url + "/sleep/0.1 and " + url + "/metrics; Ctrl-C drains\n" << std::flush;
-    for (;;) {
-        auto client = co_await listener.accept();
-        if (client) {
-            requests.spawn(answer(pool, std::move(*client)).within(15s));
-        } else {
-            std::cerr << "accept: " << client.error().message() << '\n';
-            co_await lend::sleep(100ms);  // out of descriptors, most likely
-        }
-    }
+    if (!rows) co_return {503, rows.error().message() + '\n'};
+    co_return {200, "slept in backend " + rows->get<std::string>(0, 0).value() + '\n'};
 }
 
 lend::Task<> app(pg::Pool pool) {
     (co_await pool.ready()).value();
-    auto listener = lend::listen("127.0.0.1", 0).value();
-
-    // The signal ends only the accepting. The scope waits for the requests, and the pool goes last.
-    co_await lend::scope([&](lend::Scope& requests) -> lend::Task<> {
-        co_await lend::race(lend::stop_signal(), accept_all(pool, std::move(listener), requests));
-    });
+    // The pool goes last, once the requests have ended.
+    co_await http::serve("/sleep/0.1 and /metrics",
+                         [&pool](http::Request& request) { return route(pool, request); });
     (co_await pool.drain().within(10s)).value();
     const lend::Stats stats = pool.stats();
     std::cout << "drained: " << stats.opened << " opened, " << stats.dropped << " closed\n";

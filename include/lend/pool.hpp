@@ -5,8 +5,10 @@
 #include <lend/scheduler.hpp>  // first, which shortens the include chains in compile messages
 
 #include <lend/balancer/balancer.hpp>
+#include <lend/pool/batcher.hpp>
 #include <lend/pool/blocking.hpp>
 #include <lend/pool/keyed_pool.hpp>
+#include <lend/pool/parse_options.hpp>
 #include <lend/pool/pool.hpp>
 
 #if !LEND_COMPILED

@@ -5,23 +5,36 @@
 #include <array>
 #include <concepts>
 #include <lend/pool/stats.hpp>
+#include <lend/prometheus/batch_exposition.hpp>
 #include <lend/prometheus/exposition.hpp>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 namespace lend {
+namespace detail {
+
+template <class Range, class T>
+concept RangeOf = requires(Range& range) {
+    { *std::begin(range) } -> std::convertible_to<const T&>;
+};
+
+}  // namespace detail
 
 /// Prometheus's text format, named after OpenTelemetry's `db.client.connection.*` metrics.
-/// Give it all the pools of one page together. A pool with no name is "unnamed". A name that
-/// repeats gets "#2", "#3" and so on.
+/// Give it all the pools of one page together, and then all its batchers. A pool with no name is
+/// "unnamed". A name that repeats gets "#2", "#3" and so on.
 template <class Range>
-    requires requires(Range& range) {
-        { *std::begin(range) } -> std::convertible_to<const Stats&>;
-    }
-[[nodiscard]] std::string to_prometheus(Range&& pools) {
-    detail::Exposition exposition;
-    for (const Stats& stats : pools) exposition.add(stats);
+    requires detail::RangeOf<Range, Stats> || detail::RangeOf<Range, BatchStats>
+[[nodiscard]] std::string to_prometheus(Range&& all) {
+    std::conditional_t<detail::RangeOf<Range, Stats>, detail::Exposition, detail::BatchExposition>
+        exposition;
+    for (const auto& stats : all) exposition.add(stats);
     return std::move(exposition).text();
+}
+
+[[nodiscard]] inline std::string to_prometheus(const BatchStats& stats) {
+    return to_prometheus(std::array{stats});
 }
 
 [[nodiscard]] inline std::string to_prometheus(const Stats& stats) {

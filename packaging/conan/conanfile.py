@@ -15,8 +15,8 @@ class Lend(ConanFile):
     topics = ("coroutines", "pool", "io-uring", "header-only")
     package_type = "header-library"
     settings = "os", "arch", "compiler", "build_type"
-    options = {name: [True, False] for name in ("with_io_uring", "with_postgres", "with_tls")}
-    default_options = {"with_io_uring": True, "with_postgres": False, "with_tls": False}
+    options = {name: [True, False] for name in ("with_io_uring", "with_postgres", "with_redis", "with_tls")}
+    default_options = {"with_io_uring": True, "with_postgres": False, "with_redis": False, "with_tls": False}
     no_copy_source = True
 
     @property
@@ -36,13 +36,15 @@ class Lend(ConanFile):
     def config_options(self):
         # These stand on Linux's sockets.
         if self.settings.os != "Linux":
-            del self.options.with_io_uring, self.options.with_postgres, self.options.with_tls
+            del self.options.with_io_uring, self.options.with_postgres, self.options.with_redis, self.options.with_tls
 
     def requirements(self):
         if self.options.get_safe("with_io_uring"):
             self.requires("liburing/[>=2.3 <3]")
         if self.options.get_safe("with_postgres"):
             self.requires("libpq/[>=15]")
+        if self.options.get_safe("with_redis"):
+            self.requires("hiredis/[>=0.14]")
         if self.options.get_safe("with_tls"):
             self.requires("openssl/[>=3 <4]")
 
@@ -77,5 +79,7 @@ class Lend(ConanFile):
             core.system_libs = ["pthread", "dl"]
         if self.options.get_safe("with_postgres"):
             self._component("postgres", ["lend", "libpq::libpq"])
+        if self.options.get_safe("with_redis"):
+            self._component("redis", ["lend", "hiredis::hiredis"])
         if self.options.get_safe("with_tls"):
             self._component("tls", ["lend", "openssl::openssl"])

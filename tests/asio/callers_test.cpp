@@ -14,6 +14,7 @@
 #include <optional>
 #include <thread>
 
+#include "support/batching.hpp"
 #include "support/catch.hpp"
 #include "support/child.hpp"
 #include "support/outcome.hpp"
@@ -338,6 +339,33 @@ TEST_CASE("a resource whose close is awaitable does not outlive a context that h
         CHECK(!connection.expired());
     }
     CHECK(connection.expired());
+}
+
+TEST_CASE("Asio's coroutines share a batcher with a scheduler and a plain thread") {
+    const bool names_home = GENERATE(false, true);
+    asio::thread_pool threads(2);
+    AsioExecutor home(threads.get_executor());
+    const auto [pool, record] = slow_pool(4, 100us, names_home ? &home : nullptr);
+    Speller speller(pool);
+    const auto keep_calling = [&speller]() -> asio::awaitable<void> {
+        for (int i = 0; i < 100; ++i) {
+            const int number = speller.next();
+            const Result<std::string> reply = co_await speller.call(number);
+            speller.judge(number, reply);
+        }
+    };
+    for (int i = 0; i < 8; ++i)
+        asio::co_spawn(asio::make_strand(threads), keep_calling, asio::detached);
+    std::thread other(
+        [&speller] { run(all(speller.keep_calling(100), speller.keep_calling(100))); });
+    for (int i = 0; i < 100; ++i) {
+        const int number = speller.next();
+        speller.judge(number, speller.call(number).wait());
+    }
+    other.join();
+    CHECK(eventually([&speller] { return speller.right + speller.wrong == 1100; }));
+    CHECK(speller.wrong == 0);
+    CHECK(outcome(pool.drain().within(patience).wait()) == success);
 }
 
 }  // namespace lend::test::caller_rules

@@ -12,12 +12,12 @@ TEST_CASE("every Errc is an error with a text of its own") {
     std::set<std::string> texts;
     for (const std::error_code code :
          {Errc::closed, Errc::open_failed, Errc::timed_out, Errc::overloaded, Errc::unavailable,
-          Errc::cancelled, Errc::too_large, Errc::end_of_stream}) {
+          Errc::cancelled, Errc::too_large, Errc::end_of_stream, Errc::unanswered}) {
         CHECK(code);
         CHECK_FALSE(code.message().empty());
         texts.insert(code.message());
     }
-    CHECK(texts.size() == 8);
+    CHECK(texts.size() == 9);
 }
 
 TEST_CASE("timeouts and cancellations equal the standard conditions") {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include "support/catch.hpp"
 #include "support/outcome.hpp"
@@ -106,6 +107,14 @@ TEST_CASE("a result may be assigned from a part of itself") {
     Result<Page> page = Page{1, std::make_unique<Result<Page>>(Page{2})};
     page = std::move(*page->next);
     CHECK(page->number == 2);
+}
+
+TEST_CASE("a loop over the vector of a temporary result has that vector to itself") {
+    const auto read = [] { return lend::Result<std::vector<int>>(std::vector{1, 2}); };
+    STATIC_REQUIRE(std::is_same_v<decltype(read().value()), std::vector<int>>);
+    int sum = 0;
+    for (const int number : *read()) sum += number;
+    CHECK(sum == 3);
 }
 
 }  // namespace lend::test::result_rules

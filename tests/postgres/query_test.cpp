@@ -155,7 +155,8 @@ TEST_CASE("an error tells a refused statement from a lost connection") {
 
         db = (co_await pg::connect(server.conninfo)).value();
         error = co_await refusal(db, "COPY (SELECT 1) TO STDOUT");
-        CHECK(error.message() == "COPY to or from the client is not supported");
+        CHECK(error.message() ==
+              "a query cannot COPY to or from the client; use copy_out or copy_in");
     });
 }
 
@@ -200,9 +201,6 @@ TEST_CASE("a transaction commits on success and rolls back otherwise") {
         }
         const auto deferred = co_await db.transaction([&] { return insert(1); });
         CHECK(deferred.error().sqlstate() == "23505");
-        const auto nested =
-            co_await db.transaction([&] { return db.transaction([&] { return insert(6); }); });
-        CHECK(nested.error().message() == "a transaction is open already");
         const auto ended = co_await db.transaction([&] { return db.query("ROLLBACK"); });
         CHECK(ended.error().message() == "the body has ended the transaction itself");
 

@@ -74,6 +74,10 @@ public:
     const std::string conninfo;
 };
 
+/// The numbers in table t, in order.
+inline constexpr const char* list_t =
+    "SELECT coalesce(string_agg(n::text, ' ' ORDER BY n), '') FROM t";
+
 inline Task<> until(std::function<bool()> holds) {
     while (!holds()) co_await sleep(5ms);
 }

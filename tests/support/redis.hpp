@@ -11,9 +11,11 @@ namespace lend::test {
 /// A private Redis on loopback that keeps nothing. It is killed with this object.
 class Redis {
 public:
-    static Task<Redis> start(bool speaks_tls = false, std::vector<std::string> options = {}) {
+    static Task<Redis> start(bool speaks_tls = false, std::vector<std::string> options = {},
+                             int same_port = 0) {
         for (int attempt = 0; attempt < 20; ++attempt) {
-            const int port = ReservedPort().port();  // which someone else may take first
+            // Someone else may take it first.
+            const int port = same_port != 0 ? same_port : ReservedPort().port();
             Command command{.argv = {"setpriv", "--pdeathsig=KILL", "redis-server", "--bind",
                                      "127.0.0.1", "--save", ""}};
             command.argv.insert(
@@ -36,6 +38,17 @@ public:
 
     /// The kernel goes on accepting its connections, and nothing answers.
     void freeze() const { signal(SIGSTOP); }
+
+    void thaw() const { signal(SIGCONT); }
+
+    Task<> kill() {
+        signal(SIGKILL);
+        static_cast<void>(co_await process_.stop());
+    }
+
+    [[nodiscard]] std::string url(const std::string& login = "") const {
+        return "redis://" + login + "127.0.0.1:" + std::to_string(port_);
+    }
 
     [[nodiscard]] int port() const { return port_; }
 

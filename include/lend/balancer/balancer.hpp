@@ -86,6 +86,18 @@ private:
         return detail::balance::report_on_members(*balancer.share_);
     }
 
+    // What a `Batcher` asks of it.
+    [[nodiscard]] friend std::string name_of(const Balancer&) { return {}; }
+
+    [[nodiscard]] friend std::ptrdiff_t most_leases_of(const Balancer& balancer) noexcept {
+        return detail::balance::slots_in_use(*balancer.share_);
+    }
+
+    [[nodiscard]] friend bool launch_at_home_of(const Balancer& balancer, detail::Root& root,
+                                                detail::HomeVisit visit) {
+        return launch_at_home_of(balancer.share_, root, visit);
+    }
+
     static Acquire request(const detail::balance::RouterShare& share, AcquireOptions options,
                            Place place, const detail::State* avoided = nullptr) noexcept {
         return Acquire({share, options, place, avoided});

@@ -20,6 +20,7 @@ enum class Errc {
     cancelled,
     too_large,
     end_of_stream,
+    unanswered,
 };
 
 namespace detail {
@@ -31,10 +32,15 @@ public:
     [[nodiscard]] const char* name() const noexcept override { return singleton_name; }
 
     [[nodiscard]] std::string message(int value) const override {
-        constexpr std::array texts{"closed",      "could not open a resource",
-                                   "timed out",   "overloaded",
-                                   "unavailable", "cancelled",
-                                   "too large",   "end of stream"};
+        constexpr std::array texts{"closed",
+                                   "could not open a resource",
+                                   "timed out",
+                                   "overloaded",
+                                   "unavailable",
+                                   "cancelled",
+                                   "too large",
+                                   "end of stream",
+                                   "the work of a batch left the call unanswered"};
         const auto index = static_cast<std::size_t>(value) - static_cast<std::size_t>(Errc::closed);
         return index < texts.size() ? texts[index] : "unknown error";
     }

@@ -175,7 +175,12 @@ private:
 
     template <class Self>
     static decltype(auto) get([[maybe_unused]] Self&& self) noexcept {
-        if constexpr (!std::is_void_v<T>) return (std::forward<Self>(self).value_);
+        // In `for (auto& row : read().value())`, a reference into the result would dangle.
+        if constexpr (!std::is_reference_v<Self> && detail::Sequence<Value>) {
+            return Value(std::move(self.value_));
+        } else if constexpr (!std::is_void_v<T>) {
+            return (std::forward<Self>(self).value_);
+        }
     }
 
     template <class Self, class F>

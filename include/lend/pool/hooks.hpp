@@ -59,6 +59,7 @@ public:
                     return await(f, slot);
                 };
             } else {
+                erased_.is_brief = requires { typename F::Brief; };
                 erased_.plain = [f = std::move(f)](Slot& slot) mutable { return call(f, slot); };
             }
         }

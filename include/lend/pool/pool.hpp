@@ -62,6 +62,18 @@ public:
 private:
     friend detail::Lending<Pool, Resource>;
 
+    // What a `Batcher` asks of it.
+    [[nodiscard]] friend std::string name_of(const Pool& pool) { return pool.state().name; }
+
+    [[nodiscard]] friend std::ptrdiff_t most_leases_of(const Pool& pool) noexcept {
+        return pool.maximum();
+    }
+
+    [[nodiscard]] friend bool launch_at_home_of(const Pool& pool, detail::Root& root,
+                                                detail::HomeVisit visit) {
+        return launch_at_home_of(pool.share_, root, visit);
+    }
+
     explicit Pool(detail::PoolShare share) noexcept : detail::Handle<Failure>(std::move(share)) {}
 
     template <detail::CallerOptions Options>

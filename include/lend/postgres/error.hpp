@@ -99,23 +99,24 @@ struct detail::pq::Errors {
         return error;
     }
 
+    /// The error of a user's callback.
+    template <class E>
+    [[nodiscard]] static pg::Error of_user(E cause) {
+        if constexpr (std::convertible_to<E, pg::Error>) {
+            return cause;
+        } else {
+            pg::Error error(one_line(text_of(cause)));
+            if constexpr (std::convertible_to<E, std::error_code>) error.code_ = cause;
+            return error;
+        }
+    }
+
     /// It keeps the code and the report of its `cause`.
     [[nodiscard]] static pg::Error unknown(const char* effect, pg::Error cause) {
         cause.message_.insert(0, std::string("the outcome of the ") + effect + " is unknown: ");
         cause.sqlstate_ = "08007";
         cause.is_connection_lost_ = false;
         return cause;
-    }
-
-private:
-    /// The server quotes users' values, which must not break a line of a log.
-    [[nodiscard]] static std::string one_line(std::string_view text) {
-        std::string line;
-        for (const char letter : trimmed(text)) {
-            const bool is_control = static_cast<unsigned char>(letter) < ' ';
-            if (!is_control || !line.ends_with(' ')) line += is_control ? ' ' : letter;
-        }
-        return line;
     }
 };
 

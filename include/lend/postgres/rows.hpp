@@ -1,32 +1,28 @@
 #pragma once
 
-#include <charconv>
 #include <concepts>
 #include <cstddef>
-#include <cstring>
-#include <lend/postgres/session/parameters.hpp>
-#include <new>
+#include <lend/postgres/types.hpp>
+#include <lend/postgres/values/date_style.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 namespace lend {
 namespace detail::pq {
 
-class SharedSession;
+struct AsRows;
 
 template <class T>
-concept ByteVector =
-    std::same_as<T, std::vector<std::byte>> || std::same_as<T, std::vector<unsigned char>>;
-
-template <class T>
-concept Cell = std::same_as<T, bool> || Number<T> || ByteVector<T> ||
-               std::same_as<T, std::string> || std::same_as<T, std::string_view>;
-
-template <class T>
-concept Readable = Cell<T> || (is_optional<T> && Cell<typename T::value_type>);
+constexpr bool is_readable() noexcept {
+    static_assert(Decodable<Present<T>>,
+                  "lend: this type has no codec; specialise lend::pg::Codec<T> with decode");
+    return Decodable<Present<T>>;
+}
 
 }  // namespace detail::pq
 
@@ -46,12 +42,12 @@ public:
 
     /// How many rows the statement inserted, updated, deleted or selected.
     [[nodiscard]] std::size_t affected() const noexcept {
-        return parse<std::size_t>(PQcmdTuples(native_handle())).value_or(0);
+        return detail::number_in<std::size_t>(PQcmdTuples(native_handle())).value_or(0);
     }
 
-    /// Both count from 0. `T` is `bool`, a number, `std::vector<std::byte>`, a string, or for a
-    /// value that may be NULL, an optional of one. A `std::string_view` points into these rows.
-    template <detail::pq::Readable T>
+    /// Both count from 0. `T` has a `Codec`, or for a value that may be NULL, is an optional of
+    /// such a type. A `std::string_view` points into these rows.
+    template <class T>
     [[nodiscard]] Result<T> get(std::integral auto row, std::integral auto column) const {
         if (!is_below(column, columns()))
             return fail(missing("column " + std::to_string(column), columns()));
@@ -59,95 +55,119 @@ public:
             return fail(about(static_cast<int>(column),
                               missing("row " + std::to_string(row), size()).message()));
         }
-        return read<T>(static_cast<int>(row), static_cast<int>(column));
+        if constexpr (detail::pq::is_readable<T>()) {
+            const int index = static_cast<int>(column);
+            // A NULL is one whatever its type.
+            const bool is_null = PQgetisnull(native_handle(), static_cast<int>(row), index) != 0;
+            if (!is_null && !can_read<T>(index)) return fail(wrong_type<T>(index));
+            Result<T> value = read<T>(static_cast<int>(row), index);
+            if (!value) return fail(about(index, value.error().message()));
+            return value;
+        }
+        return detail::pq::misfit();
     }
 
     /// The first column of that name, or failing that, of that name in another case.
-    template <detail::pq::Readable T>
+    template <class T>
     [[nodiscard]] Result<T> get(std::integral auto row, std::string_view column) const {
         for (const bool is_exact : {true, false}) {
             for (int i = 0; i < PQnfields(native_handle()); ++i) {
                 const std::string_view name = PQfname(native_handle(), i);
-                if (is_exact ? name == column : detail::pq::same_but_for_case(name, column))
+                if (is_exact ? name == column : detail::same_but_for_case(name, column))
                     return get<T>(row, i);
             }
         }
         return fail(Error("there is no column \"" + detail::escaped(column) + '"'));
     }
 
+    /// All the rows, with a type for each column.
+    template <class... Ts>
+    [[nodiscard]] Result<std::vector<std::tuple<Ts...>>> as() const {
+        if (columns() != sizeof...(Ts)) {
+            return fail(Error("the rows have " + std::to_string(columns()) +
+                              " columns, and are read as " + std::to_string(sizeof...(Ts))));
+        }
+        if constexpr ((detail::pq::is_readable<Ts>() && ...))
+            return read_all<Ts...>(std::index_sequence_for<Ts...>());
+        return detail::pq::misfit();
+    }
+
     [[nodiscard]] PGresult* native_handle() const noexcept { return result_.get(); }
 
 private:
-    friend detail::pq::SharedSession;
+    friend detail::pq::AsRows;
 
-    explicit Rows(detail::pq::Owned<PGresult> result) noexcept : result_(std::move(result)) {}
+    Rows(detail::pq::Owned<PGresult> result,
+         std::shared_ptr<const detail::pq::DateStyle> dates) noexcept
+        : result_(std::move(result)), dates_(std::move(dates)) {}
 
-    template <class T>
-    [[nodiscard]] Result<T> read(int row, int column) const {
-        const bool is_null = PQgetisnull(native_handle(), row, column) != 0;
-        if constexpr (detail::pq::is_optional<T>) {
-            using Value = typename T::value_type;
-            if (is_null) return T();
-            return read<Value>(row, column).transform([](Value value) {
-                return T(std::move(value));
-            });
-        } else {
-            if (is_null) return fail(about(column, "it is NULL; read it as a std::optional"));
-            const Oid type = PQftype(native_handle(), column);
-            if (!fits<T>(type))
-                return fail(about(column, "its type, OID " + std::to_string(type) +
-                                              ", cannot be read as " + kind_of<T>()));
-            std::optional<T> value =
-                parse<T>({PQgetvalue(native_handle(), row, column),
-                          static_cast<std::size_t>(PQgetlength(native_handle(), row, column))});
-            if (!value)
-                return fail(about(column, "its value does not fit the type that it is read as"));
-            return std::move(*value);
+    template <class... Ts, std::size_t... Column>
+    [[nodiscard]] Result<std::vector<std::tuple<Ts...>>> read_all(
+        std::index_sequence<Column...>) const {
+        std::optional<Error> error;
+        const auto has_type = [&]<class T>(std::type_identity<T>, int column) {
+            if (!can_read<T>(column) && !is_all_null(column)) error = wrong_type<T>(column);
+            return !error;
+        };
+        if (!(has_type(std::type_identity<Ts>(), Column) && ...)) return fail(std::move(*error));
+
+        std::vector<std::tuple<Ts...>> all;
+        all.reserve(size());
+        for (int row = 0, count = PQntuples(native_handle()); row < count; ++row) {
+            const auto is_good = [&](const auto& value, int column) {
+                if (!value) [[unlikely]]
+                    error = about(column,
+                                  "in row " + std::to_string(row) + ", " + value.error().message());
+                return value.has_value();
+            };
+            const auto add = [&](Result<Ts>&&... values) {
+                if ((is_good(values, Column) && ...)) all.emplace_back(std::move(*values)...);
+            };
+            add(read<Ts>(row, Column)...);
+            if (error) return fail(std::move(*error));
         }
+        return all;
     }
 
     template <class T>
-    [[nodiscard]] static bool fits(Oid type) noexcept {
-        using namespace detail::pq::types;
-        const bool is_exact =
-            type == int2 || type == int4 || type == int8 || type == oid || type == numeric;
-        if (std::same_as<T, bool>) return type == boolean;
-        if (std::is_integral_v<T>) return is_exact;
-        if (std::is_floating_point_v<T>) return is_exact || type == float4 || type == float8;
-        return detail::pq::ByteVector<T> == (type == bytea);
-    }
-
-    template <class T>
-    [[nodiscard]] static const char* kind_of() noexcept {
-        if (std::same_as<T, bool>) return "a bool";
-        if (std::is_arithmetic_v<T>) return std::is_integral_v<T> ? "an integer" : "a number";
-        return detail::pq::ByteVector<T> ? "bytes" : "text";
-    }
-
-    /// `text` is followed by a NUL.
-    template <class T>
-    [[nodiscard]] static std::optional<T> parse(std::string_view text) {
-        if constexpr (std::same_as<T, bool>) {
-            return text == "t";
-        } else if constexpr (detail::pq::Number<T>) {
-            T value{};
-            const auto [end, error] =
-                std::from_chars(text.data(), text.data() + text.size(), value);
-            // A `numeric` may be whole and still have a point.
-            const std::string_view rest(end, text.data() + text.size());
-            const bool is_all =
-                rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == rest.npos);
-            return error == std::errc() && is_all ? std::optional(value) : std::nullopt;
-        } else if constexpr (detail::pq::ByteVector<T>) {
-            std::size_t size = 0;
-            const detail::pq::Owned<void> bytes(
-                PQunescapeBytea(reinterpret_cast<const unsigned char*>(text.data()), &size));
-            if (!bytes) throw std::bad_alloc();
-            const auto* const first = static_cast<const typename T::value_type*>(bytes.get());
-            return T(first, first + size);
-        } else {
-            return T(text);
+    [[nodiscard, gnu::always_inline]] Result<T> read(int row, int column) const {
+        const std::string_view text(
+            PQgetvalue(native_handle(), row, column),
+            static_cast<std::size_t>(PQgetlength(native_handle(), row, column)));
+        if (text.empty() && PQgetisnull(native_handle(), row, column) != 0)
+            return detail::pq::decode<T>(std::nullopt);
+        // Text is read as the session prints it.
+        if constexpr (!std::same_as<detail::pq::Present<T>, std::string> &&
+                      !std::same_as<detail::pq::Present<T>, std::string_view> &&
+                      !detail::Number<detail::pq::Present<T>>) {
+            if (const Oid type = dates_ ? PQftype(native_handle(), column) : 0;
+                dates_ && dates_->concerns(type))
+                return dates_->in_iso(text, type).and_then([](const std::string& iso) {
+                    return detail::pq::decode<T>(iso);
+                });
         }
+        return detail::pq::decode<T>(text);
+    }
+
+    template <class T>
+    [[nodiscard]] bool can_read(int column) const noexcept {
+        return detail::pq::reads<detail::pq::Present<T>>(PQftype(native_handle(), column));
+    }
+
+    [[nodiscard]] bool is_all_null(int column) const noexcept {
+        int row = 0;
+        while (row < PQntuples(native_handle()) && PQgetisnull(native_handle(), row, column) != 0)
+            ++row;
+        return row == PQntuples(native_handle());
+    }
+
+    template <class T>
+    [[nodiscard]] Error wrong_type(int column) const {
+        const char* kind = "that type";
+        if constexpr (requires { Codec<detail::pq::Present<T>>::kind; })
+            kind = Codec<detail::pq::Present<T>>::kind;
+        return about(column, "its type, OID " + std::to_string(PQftype(native_handle(), column)) +
+                                 ", cannot be read as " + kind);
     }
 
     [[nodiscard]] static bool is_below(std::integral auto index, std::size_t count) noexcept {
@@ -164,6 +184,7 @@ private:
     }
 
     detail::pq::Owned<PGresult> result_;
+    std::shared_ptr<const detail::pq::DateStyle> dates_;  // null for ISO
 };
 
 }  // namespace pg

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lend/io/connect.hpp>
+#include <lend/io/stream/dial.hpp>
 #include <lend/tls/stream/transport.hpp>
 #include <memory>
 #include <string>
@@ -70,4 +71,12 @@ inline Task<Result<TlsSocket>> connect_tls(std::string_view host, int port,
     return TlsSocket::open(detail::checked_host(host, port, 1), port, context);
 }
 
+namespace detail {
+
+/// Before the module's static objects, since one may be a pool whose URL asks for TLS.
+[[gnu::constructor(200)]] static void offer_default_tls() noexcept {
+    process_wide<DefaultTls>().make_dial = [] { return dial_with(TlsContext()); };
+}
+
+}  // namespace detail
 }  // namespace lend

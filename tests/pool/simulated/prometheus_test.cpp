@@ -96,4 +96,22 @@ TEST_CASE("a pool with no name gets one") {
     CHECK(page.find(label("")) == std::string::npos);
 }
 
+TEST_CASE("batchers' figures follow their pools' on one page, which promtool accepts") {
+    const BatchStats stats{"db", 1, 2, 3, 40, 5, 6, 7, 8, {1, 0, 2}};
+    const std::string page = to_prometheus(Stats{"db"}) + to_prometheus(std::vector{stats, stats});
+    for (const auto& [name, value] :
+         std::vector<std::pair<std::string, int>>{{"waiting", 1},
+                                                  {"running", 2},
+                                                  {"size_count", 3},
+                                                  {"size_sum", 40},
+                                                  {"failures_total", 5},
+                                                  {"timeouts_total", 6},
+                                                  {"cancelled_total", 7},
+                                                  {"rejected_total", 8}})
+        CHECK(mentions(page,
+                       "lend_batch_" + name + label("db") + "} " + std::to_string(value) + '\n'));
+    CHECK(mentions(page, "lend_batch_size_bucket" + label("db#2") + ",le=\"4\"} 3\n"));
+    CHECK(promtool(page).code == 0);
+}
+
 }  // namespace lend::test::prometheus_rules

@@ -53,7 +53,7 @@ target_link_libraries(consumer PRIVATE $<IF:$<BOOL:${THROUGH_LIBRARY}>,library::
 
 if(ADD_ONS)
     add_executable(add_ons add_ons.cpp)
-    target_link_libraries(add_ons PRIVATE lend::postgres lend::tls)
+    target_link_libraries(add_ons PRIVATE lend::postgres lend::redis lend::tls)
 endif()
 
 if(COMPILED)

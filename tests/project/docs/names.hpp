@@ -5,6 +5,7 @@
 #include <lend/lend.hpp>
 #include <lend/postgres.hpp>
 #include <lend/prometheus.hpp>
+#include <lend/redis.hpp>
 #include <lend/simulator.hpp>
 #include <lend/tls.hpp>
 #include <utility>
@@ -83,8 +84,33 @@ extern Share share;
 namespace postgres {
 
 extern pg::Connection connection;
+using OnRows = void (*)(const pg::Rows&);
+using Sink = void (*)(std::string_view);
+using Source = std::string (*)();
+
+extern pg::Listener events;
+extern pg::Pipeline pipeline;
 extern pg::Rows rows;
 extern pg::Error error;
 
 }  // namespace postgres
+
+namespace batching {
+
+struct Request {};
+struct Reply {};
+using Error = std::error_code;
+extern Batcher<Request, Reply, Error> batcher;
+extern Batch<Request, Reply, Error> batch;
+
+}  // namespace batching
+
+namespace redis_page {
+
+extern redis::Connection connection;
+extern redis::Pipeline pipeline;
+extern redis::Reply reply;
+extern redis::Error error;
+
+}  // namespace redis_page
 }  // namespace lend::manual

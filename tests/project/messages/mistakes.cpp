@@ -77,3 +77,16 @@ static_assert(
 #ifdef HEALTHY
 const lend::MemberOptions tested{.healthy = [](auto&) { return true; }};
 #endif
+
+#if defined(ENCODE) || defined(DECODE)
+#include <lend/postgres.hpp>
+
+lend::Task<> query(lend::pg::Connection& db, [[maybe_unused]] ParseError value) {
+#ifdef ENCODE
+    const auto rows = co_await db.query("SELECT $1", value);
+#else
+    const auto rows = co_await db.query("SELECT 1");
+    [[maybe_unused]] const auto all = rows->as<int, ParseError>();
+#endif
+}
+#endif

@@ -106,3 +106,20 @@ bug 'a send that was taken is unwound' sync/core/channel_state.hpp \
     'stands() const noexcept override { return true; }' 'stands() const noexcept override { return false; }'
 bug 'a channel holds one item too many' sync/core/channel_state.hpp \
     'buffer.size() < capacity' 'buffer.size() <= capacity'
+
+bug 'a batcher takes the youngest call first' pool/batching/line.hpp \
+    'Call& call = queue_.pop_front();' 'Call& call = queue_.pop_back();'
+bug "a batcher gives a reply to its neighbour's caller" pool/batching/line.hpp \
+    'call.index_ = runner.calls_.size();
+                runner.calls_.push_back(&call);' 'runner.calls_.insert(runner.calls_.begin(), &call);
+                for (std::size_t i = 0; i < runner.calls_.size(); ++i) runner.calls_[i]->index_ = i;'
+bug 'a batch is cancelled when its first caller leaves' pool/batching/line.hpp \
+    'if (runner->unanswered_ == 0) {' 'if (true) {'
+bug 'a batch goes on when all its callers have left' pool/batching/line.hpp \
+    'runner->cancel_soon();' ''
+bug 'a batcher lets slow batches hold later calls back' pool/batching/line.hpp \
+    'if (!trouble) note_overdue(runner.since_);' ''
+bug 'a batcher times a newcomer out early' pool/batching/line.hpp \
+    'trouble.kind == Errc::timed_out ? runner.asked_at_ : next_ticket_' 'next_ticket_'
+bug 'a batcher exceeds max_leases for slow batches' pool/batching/spread.hpp \
+    'std::min(max_leases_, std::min(leases_ + others, capacity_) + overdue)' 'std::min(leases_ + others, capacity_) + overdue'

@@ -95,6 +95,16 @@ LEND_DETAIL_DEFINE Duration acquire_timeout_of(const Router& router) noexcept {
     return router.acquire_timeout();
 }
 
+LEND_DETAIL_DEFINE std::ptrdiff_t slots_in_use(Router& router) noexcept {
+    std::ptrdiff_t slots = 0;
+    router.read([&slots](const Dispatcher& all) {
+        if (all.roster.empty()) return;
+        for (const Member& member : all.roster.in_use().members())
+            slots += std::min(member.vitals.maximum, unlimited - slots);
+    });
+    return slots;
+}
+
 LEND_DETAIL_DEFINE Slot* try_lend(Router& router, const AcquireOptions& asked,
                                   Place place) noexcept {
     Slot* const slot = asked.fresh ? nullptr : router.try_lend(asked, place);

@@ -33,6 +33,7 @@ struct Vitals {
         // A closed pool has an answer for everyone.
         return {.room = is_closed ? any_number : std::min(usable, allowance) - callers,
                 .urgent_room = is_closed ? any_number : usable - before_urgent,
+                .maximum = state.maximum,
                 .callers = callers,
                 .proofs = group.proofs,
                 .ended_leases = group.totals.ended_leases(),
@@ -58,6 +59,7 @@ struct Vitals {
 
     std::ptrdiff_t room = 0;  // for callers who need not wait for a lease to end
     std::ptrdiff_t urgent_room = 0;
+    std::ptrdiff_t maximum = 0;
     std::ptrdiff_t callers = 0;
     std::ptrdiff_t proofs = 0;
     std::ptrdiff_t ended_leases = 0;

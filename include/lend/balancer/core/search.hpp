@@ -31,6 +31,8 @@ void add_member(Router& router, PoolShare pool, int tier, int weight, SlotHook t
 /// In the order that they were added.
 [[nodiscard]] std::vector<MemberReport> report_on_members(Router& router);
 [[nodiscard]] Duration acquire_timeout_of(const Router& router) noexcept;
+/// The sum of the maximums of the members that callers go to now.
+[[nodiscard]] std::ptrdiff_t slots_in_use(Router& router) noexcept;
 /// The warm path. Null if the caller needs a `Search`.
 [[nodiscard]] Slot* try_lend(Router& router, const AcquireOptions& asked, Place place) noexcept;
 [[nodiscard]] Lock& lock_of(Router& router) noexcept;

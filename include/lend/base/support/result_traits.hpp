@@ -34,6 +34,11 @@ inline constexpr bool is_failed = false;
 template <class E>
 inline constexpr bool is_failed<Failed<E>> = true;
 
+/// A vector, or its like.
+template <class T>
+concept Sequence = requires(T& all) { all.emplace_back(std::move(*all.begin())); } &&
+                   std::is_nothrow_move_constructible_v<T>;
+
 struct Nothing {
     friend constexpr bool operator==(Nothing, Nothing) noexcept = default;
 };

@@ -42,6 +42,11 @@ template <class Failure>
     }
 }
 
+inline void append_hex(std::string& text, unsigned char byte) {
+    constexpr std::string_view digits = "0123456789abcdef";
+    text += {digits[byte / 16U], digits[byte % 16U]};
+}
+
 /// A user's name for something, made safe to print inside one line and between quotes.
 [[nodiscard]] inline std::string escaped(std::string_view name) {
     std::string text;
@@ -52,8 +57,7 @@ template <class Failure>
         } else if (letter == '\n') {
             text += "\\n";
         } else if (byte < 0x20 || byte == 0x7f) {
-            constexpr std::string_view digits = "0123456789abcdef";
-            text += {'\\', 'x', digits[byte / 16U], digits[byte % 16U]};
+            append_hex(text += "\\x", byte);
         } else {
             text += letter;
         }

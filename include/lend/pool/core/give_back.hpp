@@ -73,7 +73,7 @@ private:
             (verdict = state.reason_to_drop(slot, now)) == DropReason::none) {
             slot.enter(Stage::resetting);
             state.count(*slot.group, Stage::resetting, +1);
-            if (state.hooks.reset.awaitable || on_shared_thread())
+            if (state.hooks.reset.awaitable || (on_shared_thread() && !state.hooks.reset.is_brief))
                 return state.slow.reset_at_home(std::move(locked), slot);
             std::move(locked).unlock();
             const bool is_reset = state.hooks.reset.passes(slot);

@@ -228,7 +228,8 @@ struct SlotHook {
 
     Function<bool(Slot&)> plain;
     Function<Task<bool>(Slot&)> awaitable;
-    bool blocks = false;  // it is awaitable through `blocking`, so nothing can cancel it
+    bool blocks = false;    // it is awaitable through `blocking`, so nothing can cancel it
+    bool is_brief = false;  // it is lend's own and plain, and so may run on the background thread
 };
 
 /// All that a pool needs to know of its resource's type, so that the rest is compiled only once.

@@ -2,10 +2,10 @@
 
 #include <lend/base/program/forks.hpp>
 #include <lend/pool/core/give_back.hpp>
+#include <lend/pool/core/validation.hpp>
 #include <lend/pool/manager/blocked_waits.hpp>
 #include <lend/pool/manager/caller_steps.hpp>
 #include <lend/pool/manager/job_host.hpp>
-#include <lend/pool/manager/validation.hpp>
 #include <new>
 
 namespace lend::detail {

@@ -3,11 +3,11 @@
 // Debian keeps libpq's headers in a folder of their own.
 #if __has_include(<libpq-fe.h>)
 #include <libpq-fe.h>
+#include <lend/base/support/words.hpp>
 #else
 #include <postgresql/libpq-fe.h>
 #endif
 
-#include <algorithm>
 #include <memory>
 #include <string_view>
 
@@ -38,22 +38,6 @@ using Owned = std::unique_ptr<T, Free>;
     const std::string_view severity = field_of(result, PG_DIAG_SEVERITY_NONLOCALIZED);
     return severity == "FATAL" || severity == "PANIC" ||
            field_of(result, PG_DIAG_SEVERITY) == "FATAL";
-}
-
-inline constexpr std::string_view blanks = " \t\r\n";
-
-[[nodiscard]] inline std::string_view trimmed(std::string_view text) noexcept {
-    const std::size_t first = text.find_first_not_of(blanks);
-    if (first == std::string_view::npos) return {};
-    return text.substr(first, text.find_last_not_of(blanks) + 1 - first);
-}
-
-/// In ASCII, whatever the locale.
-[[nodiscard]] inline bool same_but_for_case(std::string_view a, std::string_view b) noexcept {
-    const auto lower = [](char letter) {
-        return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter;
-    };
-    return std::ranges::equal(a, b, {}, lower, lower);
 }
 
 }  // namespace lend::detail::pq

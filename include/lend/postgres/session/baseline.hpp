@@ -23,8 +23,8 @@ public:
             if (sent_.size() + text.size() < std::size_t{64} << 10) sent_.append(text) += ' ';
         };
         keep(sql);
-        values.for_each_text([&](std::string_view text) {
-            if (text.size() <= 128) keep(text);
+        values.for_each([&](Oid type, const char* text, int length) {
+            if (type == types::inferred && text != nullptr && length <= 128) keep(text);
         });
     }
 

@@ -28,7 +28,7 @@ inline void skip_to_word(std::string_view& sql) noexcept {
 
 [[nodiscard]] inline std::string_view take_word(std::string_view& sql) noexcept {
     skip_to_word(sql);
-    const std::string_view word = sql.substr(0, sql.find_first_of(" \t\r\n\f\v;/-'$"));
+    const std::string_view word = sql.substr(0, sql.find_first_of(" \t\r\n\f\v;/-'$(\"*"));
     sql.remove_prefix(word.size());
     return word;
 }
@@ -44,9 +44,7 @@ inline void skip_to_word(std::string_view& sql) noexcept {
 
 [[nodiscard]] inline bool begins_with(std::string_view sql,
                                       std::initializer_list<std::string_view> words) noexcept {
-    const std::string_view first = take_word(sql);
-    return std::ranges::any_of(words,
-                               [first](auto word) { return same_but_for_case(first, word); });
+    return is_one_of(take_word(sql), words);
 }
 
 /// Even a SELECT may, through a function.

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <deque>
 #include <lend/postgres/session/first_words.hpp>
+#include <lend/postgres/session/request.hpp>
 #include <lend/postgres/session/statement_cache.hpp>
 #include <lend/postgres/session/wire.hpp>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -36,13 +38,10 @@ namespace lend::detail::pq {
 /// cache true to the server.
 class Preparer {
 public:
-    /// How one statement is to go. With no name, it goes as text.
+    /// How one command is to go, until the next is chosen. With no name, it goes as text.
     struct Way {
-        std::string name{};
-        std::string key{};  // only if it has yet to be prepared
-        Asked asked = Asked::by_nobody;
-
-        [[nodiscard]] bool was_prepared() const noexcept { return !name.empty() && key.empty(); }
+        const std::string* name = nullptr;
+        bool is_new = false;
     };
 
     Preparer(Wire& wire, std::size_t statement_cache) noexcept
@@ -51,26 +50,40 @@ public:
     /// The session's settings are now those to which each reset returns.
     void note_baseline() { first_dialect_ = dialect(); }
 
-    /// It may make another statement unwanted.
-    [[nodiscard]] Way choose(const std::string& sql, const Parameters& values, Asked asked,
-                             bool follows_reset) {
+    /// Before some commands that go out together.
+    void begin_round(bool follows_reset) {
         cache.follow_migrations();
-        if (!cache.takes(asked)) return {};
-        std::string key = (follows_reset ? first_dialect_ : dialect()) + values.signature() + sql;
-        if (const std::string* const name = cache.find(key)) return {.name = *name};
-        if (!cache.make_room(asked)) return {};
-        return {name_for(key), std::move(key), asked};
+        dialect_.assign(follows_reset ? std::string_view(first_dialect_) : "");
     }
 
-    void queue(const Way& way, const std::string& sql, const Parameters& values) {
-        if (way.name.empty() || cache.unwanted.contains(way.name))
-            return wire_.queue(Part::statement, sql.c_str(), values);
-        if (!way.was_prepared()) {
-            preparing_ = way;
-            wire_.queue_prepare(Part::prepare, way.name.c_str(), sql.c_str(), values);
-        }
-        wire_.queue_prepared(Part::statement, way.name.c_str(), values);
+    /// It may make another statement unwanted.
+    [[nodiscard]] Way choose(const Command& command) {
+        if (!cache.takes(command.asked)) return {};
+        if (const std::string* const name = cache.find(key_of(command))) return {name};
+        // A stranger's prepare may yet fail, and this command must not fail with it.
+        const bool is_under_way =
+            std::ranges::find(preparing_, key_, &Prepare::key) != preparing_.end();
+        if (is_under_way || preparing_.size() == most_at_once || !cache.make_room(command.asked))
+            return {};
+        new_name_ = name_for(key_);
+        return {&new_name_, true};
     }
+
+    /// True if it goes by a name that had been prepared before.
+    bool queue(Way way, const Command& command) {
+        const auto& [sql, values, asked, reach] = command;
+        if (way.name == nullptr || cache.unwanted.contains(*way.name))
+            return wire_.queue(Part::statement, sql.c_str(), values), false;
+        if (way.is_new) {
+            preparing_.push_back({*way.name, key_, asked});
+            wire_.queue_prepare(Part::prepare, way.name->c_str(), sql.c_str(), values);
+        }
+        wire_.queue_prepared(Part::statement, way.name->c_str(), values);
+        return !way.is_new;
+    }
+
+    /// For a command of the latest round.
+    void forget(const Command& command) { cache.forget(key_of(command)); }
 
     /// Only outside a transaction, which one that fails would abort. `apart` keeps such a failure
     /// from all else too.
@@ -82,37 +95,57 @@ public:
     }
 
     void digest(Answers& answers) {
-        std::optional<Way> way = std::exchange(preparing_, {});
-        if (way && answers[Part::prepare] == Fate::done)
-            cache.add(way->asked, std::move(way->key), way->name);
-        if (way && answers[Part::prepare] == Fate::failed && answers.error->sqlstate() == "42P05") {
-            // Its DEALLOCATE was cancelled. The statement was skipped, and may go again.
-            cache.unwanted.insert(way->name);
-            answers[Part::prepare] = Fate::skipped;
+        for (const Fate fate : answers.prepares) {
+            Prepare& prepare = preparing_.front();
+            if (fate == Fate::done)
+                cache.add(prepare.asked, std::move(prepare.key), std::move(prepare.name));
+            if (fate == Fate::failed && answers.error->sqlstate() == "42P05") {
+                // Its DEALLOCATE was cancelled. The statement was skipped, and may go again.
+                cache.unwanted.insert(prepare.name);
+                answers[Part::prepare] = Fate::skipped;
+            }
+            preparing_.pop_front();
         }
-        if (!may_redefine(answers.rows.get())) return;
-        // The server does not notice that a new table now hides the one that a statement names.
-        const std::string_view tag = PQcmdStatus(answers.rows.get());
-        tag == "DISCARD ALL" || tag == "DEALLOCATE ALL" ? cache.clear() : cache.forget_all();
+        for (std::size_t i = 0; i < answers.rows.size(); ++i) {
+            if (!may_redefine(answers.rows[i].get())) continue;
+            // The server does not notice that a new table now hides the one that a statement names.
+            const std::string_view tag = PQcmdStatus(answers.rows[i].get());
+            tag == "DISCARD ALL" || tag == "DEALLOCATE ALL" ? cache.clear() : cache.forget_all();
+        }
     }
 
     StatementCache cache;
 
 private:
+    struct Prepare {
+        std::string name;
+        std::string key;
+        Asked asked;
+    };
+
+    static constexpr std::size_t most_at_once = 32;
+
+    [[nodiscard]] const std::string& key_of(const Command& command) {
+        if (dialect_.empty()) dialect_ = dialect();
+        command.values.add_signature(key_ = dialect_);
+        return key_ += command.sql;
+    }
+
     /// The settings by which the server reads a statement's literals, once and for all.
     [[nodiscard]] std::string dialect() const {
         std::string text;
         for (const char* name : {"TimeZone", "DateStyle", "IntervalStyle", "client_encoding",
-                                 "standard_conforming_strings"}) {
-            const char* const value = PQparameterStatus(wire_.get(), name);
-            text.append(value != nullptr ? value : "") += '\0';
-        }
+                                 "standard_conforming_strings"})
+            text.append(wire_.setting(name)) += '\0';
         return text;
     }
 
     Wire& wire_;
-    std::optional<Way> preparing_;
+    std::deque<Prepare> preparing_;
     std::string first_dialect_;
+    std::string dialect_;  // of this round, once it is needed
+    std::string key_;      // of the command that was last chosen for
+    std::string new_name_;
 };
 
 }  // namespace lend::detail::pq

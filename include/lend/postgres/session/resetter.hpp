@@ -15,7 +15,11 @@ public:
 
     // What the session is used for.
 
-    void note_sent() noexcept { is_dirty_ = true; }
+    /// One that `leaves_nothing` could be followed by a stranger's even with no reset.
+    void note_sent(bool leaves_nothing) noexcept {
+        is_dirty_ = true;
+        may_have_left_ = may_have_left_ || !leaves_nothing;
+    }
 
     void note_success(std::string_view sql, const Parameters& values) {
         if (!is_pooled_) baseline_.note_sent(sql, values);
@@ -34,6 +38,7 @@ public:
     [[nodiscard]] bool end_lease() noexcept {
         if (!owes_baseline_ && (std::exchange(is_dirty_, false) || wire_.is_exposed))
             stage_ = Stage::unsent;
+        is_guard_ = std::exchange(may_have_left_, false) || is_guard_ || wire_.is_exposed;
         return has_baseline_ || owes_baseline_;
     }
 
@@ -44,6 +49,9 @@ public:
     [[nodiscard]] bool is_unsent() const noexcept { return stage_ == Stage::unsent; }
     [[nodiscard]] bool is_sent() const noexcept { return stage_ == Stage::sent; }
     [[nodiscard]] bool has_failed() const noexcept { return stage_ == Stage::failed; }
+
+    /// Whether one is due, and nothing of a stranger's may run unless it succeeds.
+    [[nodiscard]] bool is_guard() const noexcept { return is_due() && is_guard_; }
 
     /// Whether `settle` must come before a statement.
     [[nodiscard]] bool must_settle() const noexcept {
@@ -79,10 +87,11 @@ public:
     void digest(Answers& answers) noexcept {
         if (is_sent())
             answers[Part::reset] == Fate::done ? succeed() : void(stage_ = Stage::failed);
-        if (!answers.rows) return;
-        const std::string_view tag = PQcmdStatus(answers.rows.get());
-        may_listen_ = may_listen_ || tag == "LISTEN" || tag == "DO" || tag == "CALL";
-        is_altered_ = is_altered_ || may_redefine(answers.rows.get());
+        for (std::size_t i = 0; i < answers.rows.size(); ++i) {
+            const std::string_view tag = PQcmdStatus(answers.rows[i].get());
+            may_listen_ = may_listen_ || tag == "LISTEN" || tag == "DO" || tag == "CALL";
+            is_altered_ = is_altered_ || may_redefine(answers.rows[i].get());
+        }
     }
 
     /// Learns the baseline, and resets until that has succeeded or has cost the connection. No
@@ -134,7 +143,7 @@ private:
     void succeed() noexcept {
         stage_ = Stage::done;
         has_succeeded_ = true;
-        is_altered_ = may_listen_ = false;
+        is_guard_ = is_altered_ = may_listen_ = false;
         wire_.drop_notifications();
     }
 
@@ -147,11 +156,13 @@ private:
     bool owes_baseline_ = false;
     bool has_baseline_ = false;
     bool has_succeeded_ = false;
+    bool is_guard_ = false;
 
     // What this borrower has done.
     bool is_dirty_ = false;    // anything at all
     bool is_altered_ = false;  // made, changed or dropped an object, for all that lend can tell
     bool may_listen_ = false;
+    bool may_have_left_ = false;  // anything that a reset undoes
 };
 
 }  // namespace lend::detail::pq

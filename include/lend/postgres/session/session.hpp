@@ -1,13 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <concepts>
 #include <lend/postgres/connecting/cancel.hpp>
 #include <lend/postgres/connecting/server_role.hpp>
+#include <lend/postgres/session/courier.hpp>
 #include <lend/postgres/session/first_words.hpp>
-#include <lend/postgres/session/preparer.hpp>
-#include <lend/postgres/session/resetter.hpp>
-#include <lend/postgres/session/wire.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,15 +20,6 @@
 
 namespace lend::detail::pq {
 
-/// One statement of a user's, and what has come of it.
-struct Request {
-    std::string sql;
-    Parameters values;
-    Asked asked = Asked::by_nobody;
-    // Null unless it may have stored something: a word for it while unanswered, and then "work".
-    const char* effect = nullptr;
-};
-
 /// What lend knows of the state of one session on the server. For one task at a time.
 class Session {
 public:
@@ -36,106 +28,127 @@ public:
 
     [[nodiscard]] Wire& wire() noexcept { return wire_; }
 
-    /// Makes doubles exact, and finds out whether a proxy stands in between: that gives its clients
-    /// numbers of its own. False if the connection is lost.
-    Task<bool> start() {
-        const Reply reply = co_await wire_.ask(
-            "SELECT pg_backend_pid(), (SELECT reset_val::int < 1 FROM pg_settings "
-            "WHERE name = 'extra_float_digits')");
-        is_proxied_ =
-            !reply || PQgetvalue(reply->get(), 0, 0) != std::to_string(PQbackendPID(wire_.get()));
-        rounds_doubles_ = reply && *PQgetvalue(reply->get(), 0, 1) == 't';
-        if (rounds_doubles_) co_await wire_.insist(exact_doubles);
-        co_return !wire_.is_lost();
-    }
+    [[nodiscard]] const Calendar& calendar() const noexcept { return calendar_; }
 
-    Task<Reply> run(Request& request) {
-        std::optional<pg::Error> outdated;
-        for (int skips = 0;;) {
-            // A hang-up that is seen before the statement leaves casts no doubt on it.
+    /// False if the connection is lost.
+    Task<bool> start() { return courier_.start(); }
+
+    /// Calls `answer` once for each trip, as soon as its outcome is known. It moves them about.
+    template <std::invocable<Trip&, pg::Result<Results>> Answer>
+    Task<> run(std::span<Trip> trips, Answer answer) {
+        while (!trips.empty()) {
+            // A hang-up that is seen before a request leaves casts no doubt on it.
             take_in();
             if (must_settle()) co_await settle(false);
-            if (wire_.is_lost()) co_return fail(wire_.loss());
-
-            const bool is_first = !is_in_transaction();  // of its transaction, or in none
-            const bool opens_transaction = owes_begin_;
-            const bool stands_alone = is_first && !opens_transaction;
-            const bool is_commit = !stands_alone && commits(request.sql);
-            if (is_commit) request.effect = "commit";
-            if (stands_alone && may_store(request.sql)) request.effect = "statement";
-            const bool was_prepared = queue(request);
-            co_await wire_.exchange();
-
-            Answers answers = digest();
-            const Fate fate = answers[Part::statement];
-            if (fate == Fate::unanswered || (fate == Fate::done && !wire_.is_idle())) {
-                if (request.effect == nullptr) co_return fail(wire_.loss());
-                co_return fail(Errors::unknown(request.effect, wire_.loss()));
+            if (wire_.is_lost()) {
+                for (Trip& trip : trips) answer(trip, fail(wire_.loss()));
+                co_return;
             }
-            // The same refusal of a fresh statement was the fault of its values.
-            if (outdated && (fate == Fate::done || answers.error->message() != outdated->message()))
-                StatementCache::announce_migration();
-            if (fate == Fate::done) co_return conclude(request, std::move(answers.rows), is_commit);
 
-            pg::Error& error = *answers.error;
-            const bool has_begun = fate == Fate::failed && !(was_prepared && never_began(error));
-            request.effect =
-                has_begun && stands_alone && may_commit_inside(request.sql) ? "work" : nullptr;
-            if (has_begun && was_prepared && is_misfit(error) && !answers.rows)
-                preparer_.cache.forget_last_found();
-            if (has_begun || answers[Part::prepare] == Fate::failed) co_return fail(error);
+            const std::span round = trips.first(courier_.queue_round(trips));
+            const bool needs_reset = round.back().is_pipelined && !round.back().leaves_nothing();
+            auto to_repeat = round.begin();
+            for (Trip& trip : round) {
+                co_await wire_.exchange();
+                if (auto outcome = courier_.judge(trip, courier_.digest())) {
+                    answer(trip, std::move(*outcome));
+                } else if (Trip& place = *to_repeat++; &place != &trip) {
+                    place = std::move(trip);
+                }
+            }
+            if (to_repeat != round.end()) std::move_backward(round.begin(), to_repeat, round.end());
+            trips = trips.subspan(static_cast<std::size_t>(round.end() - to_repeat));
 
-            if (fate == Fate::skipped) {
-                if (++skips < Wire::most_tries) continue;
-                wire_.sever();
-                co_return fail(Errors::lost("could not ready the session: " + error.message()));
-            }
-            // It is outdated. The refusal has aborted its transaction, which can only begin anew.
-            preparer_.cache.forget_all();
-            if (!is_first || outdated) {
-                StatementCache::announce_migration();
-                co_return fail(error);
-            }
-            outdated = std::move(error);
-            owes_rollback_ = owes_begin_ = opens_transaction;
+            if (needs_reset && !resetter_.end_lease()) wire_.sever();
         }
+    }
+
+    /// Readies it for a statement that goes alone.
+    Task<pg::Result<void>> clear_the_way() {
+        take_in();
+        co_await settle(true);
+        co_await courier_.restore_doubles();
+        if (wire_.is_lost()) co_return fail(wire_.loss());
+        if (debts_.begin) co_return fail(*debts_.refusal_of_begin);
+        resetter_.note_sent(false);
+        co_return {};
+    }
+
+    /// Hears the end of a statement that has gone alone.
+    Task<Answers> finish_alone(const Command& command) {
+        co_await wire_.exchange();
+        Answers answers = courier_.digest();
+        if (!answers.error) resetter_.note_success(command.sql, command.values);
+        co_return answers;
+    }
+
+    /// Runs the statements of a script. `effect` is as a trip's.
+    Task<pg::Result<void>> execute(const Command& script, const char*& effect) {
+        const bool stands_alone = !has_transaction();
+        effect = "script";
+        wire_.send_script(script.sql.c_str());
+        Answers answers = co_await finish_alone(script);
+        if (!answers.is_whole) co_return fail(Errors::unknown(effect, wire_.loss()));
+
+        bool has_stored = stands_alone && (!answers.error || may_commit_inside(script.sql));
+        for (std::size_t i = 0; i < answers.rows.size(); ++i)
+            has_stored = has_stored || commits(PQcmdStatus(answers.rows[i].get()));
+        effect = has_stored ? "work" : nullptr;
+        if (!answers.error) co_return {};
+        // The server has skipped the COMMIT of any transaction that the script began.
+        if (stands_alone && wire_.status() != PQTRANS_IDLE) co_await wire_.insist("ROLLBACK");
+        co_return fail(*answers.error);
     }
 
     /// Pays what it owes and hears the answers; a BEGIN only if `begins`. What cannot be paid costs
     /// the connection.
     Task<> settle(bool begins) {
-        if (!wire_.is_idle() || wire_.is_awaited()) {
+        for (bool listens = !wire_.is_idle() || wire_.is_awaited(); listens;
+             listens = wire_.is_awaited()) {
             co_await wire_.exchange();
-            static_cast<void>(digest());
+            static_cast<void>(courier_.digest());
         }
-        if (owes_rollback_ && wire_.status() != PQTRANS_IDLE) co_await wire_.insist("ROLLBACK");
-        owes_rollback_ = false;
-        co_await resetter_.settle(is_proxied_);
-        if (begins && owes_begin_) co_await wire_.insist("BEGIN");
-        if (begins) owes_begin_ = false;
+        if (debts_.rollback && wire_.status() != PQTRANS_IDLE) co_await wire_.insist("ROLLBACK");
+        debts_.rollback = false;
+        if (debts_.rollback_to != 0) {
+            // If this fails, so does the whole transaction.
+            const std::string sql = "ROLLBACK TO " + savepoint_of(debts_.rollback_to);
+            if (courier_.is_in_transaction()) static_cast<void>(co_await wire_.ask(sql.c_str()));
+            debts_.rollback_to = 0;
+        }
+        co_await resetter_.settle(courier_.is_proxied());
+        co_await calendar_.learn();
+        for (int tries = 0; begins && debts_.begin && !debts_.refusal_of_begin; ++tries) {
+            if (tries == Wire::most_tries) wire_.sever();
+            const Reply begun = co_await wire_.ask(debts_.begin_sql.c_str());
+            if (begun) debts_.begin = false;
+            if (!begun && !was_cut_short(begun.error())) debts_.refusal_of_begin = begun.error();
+        }
     }
 
-    [[nodiscard]] bool is_settled() const noexcept {
-        return wire_.is_idle() && !resetter_.is_due() && !owes_begin_ && !must_settle();
+    [[nodiscard]] bool is_settled() const {
+        return wire_.is_idle() && !resetter_.is_due() && !debts_.begin && !must_settle();
     }
 
     // A statement that nobody waits for any more.
 
-    /// A request to cancel that overtakes its statement does nothing, so it is repeated.
+    /// A request to cancel stops one statement, and none if it overtakes that, so it is repeated.
     Task<> stop() {
+        constexpr std::chrono::milliseconds first_pause(20);
         take_in();
-        for (auto pause = std::chrono::milliseconds(20);; pause *= 2) {
-            if (!wire_.is_idle() && !wire_.is_lost()) co_await cancel(wire_.get(), opened_);
-            const Result<void> drained = co_await wire_.exchange().within(pause);
-            if (drained) break;
+        for (auto pause = first_pause;
+             wire_.is_awaited() || !(wire_.is_idle() || wire_.is_lost());) {
+            if (wire_.awaits_server()) co_await cancel(wire_.get(), opened_);
+            const Result<void> answered = co_await wire_.exchange().within(pause);
+            if (answered) static_cast<void>(courier_.digest());
+            pause = answered ? first_pause : 2 * pause;
         }
-        static_cast<void>(digest());
     }
 
     /// For a statement that has failed without the server's doing, as one that has outrun a request
     /// to cancel. No COMMIT may then store it, or the rest without it.
     Task<> spoil_transaction() {
-        if (owes_rollback_ || owes_begin_) co_await settle(true);
+        if (debts_.rollback || debts_.begin || debts_.rollback_to != 0) co_await settle(true);
         while (wire_.status() == PQTRANS_INTRANS && !wire_.is_lost())
             static_cast<void>(
                 co_await wire_.ask("SELECT 'a statement has failed in the client'::int"));
@@ -144,20 +157,35 @@ public:
     // Transactions.
 
     [[nodiscard]] bool has_transaction() const noexcept {
-        return owes_begin_ || (is_in_transaction() && !owes_rollback_);
+        return debts_.begin || (courier_.is_in_transaction() && !debts_.rollback);
     }
 
-    void begin_transaction() noexcept { owes_begin_ = true; }
+    void begin_transaction(std::string sql) noexcept {
+        debts_.begin = true;
+        debts_.begin_sql = std::move(sql);
+        debts_.refusal_of_begin.reset();
+        courier_.has_met_conflict = false;
+    }
+
+    [[nodiscard]] Level next_savepoint() noexcept { return ++savepoints_; }
+    [[nodiscard]] bool has_met_conflict() const noexcept { return courier_.has_met_conflict; }
 
     /// True if the server has yet to hear of the transaction, which is then over.
-    [[nodiscard]] bool withdraw_transaction() noexcept { return std::exchange(owes_begin_, false); }
-
-    void give_up_transaction() noexcept {
-        owes_begin_ = false;
-        owes_rollback_ = is_in_transaction() || wire_.is_awaited();
+    [[nodiscard]] bool withdraw_transaction() noexcept {
+        return !debts_.refusal_of_begin && std::exchange(debts_.begin, false);
     }
 
-    [[nodiscard]] bool owes_rollback() const noexcept { return owes_rollback_; }
+    void give_up_transaction(Level level = 0) noexcept {
+        if (level != 0) {
+            if (debts_.rollback_to == 0 || level < debts_.rollback_to) debts_.rollback_to = level;
+            return;
+        }
+        debts_.begin = false;
+        debts_.rollback_to = 0;
+        debts_.rollback = courier_.is_in_transaction() || wire_.is_awaited();
+    }
+
+    [[nodiscard]] const Debts& debts() const noexcept { return debts_; }
 
     // Leases.
 
@@ -167,15 +195,18 @@ public:
 
     /// False if the session cannot be reset.
     [[nodiscard]] bool end_lease() noexcept {
-        owes_begin_ = false;
+        debts_.begin = false;
+        debts_.rollback_to = 0;
         return resetter_.end_lease() && !wire_.is_lost();
     }
+
+    [[nodiscard]] bool owes_reset() const noexcept { return resetter_.is_due(); }
 
     /// Whether the next borrower may have the connection before its reset has been answered. A
     /// session that has turned read-only may be so by its borrower's doing, which the reset shows.
     [[nodiscard]] bool can_defer_reset() const noexcept {
-        return !owes_rollback_ && (!resetter_.is_due() || (resetter_.is_likely_to_succeed() &&
-                                                           !wire_.is_exposed && role_.holds()));
+        return !debts_.rollback && (!resetter_.is_due() || (resetter_.is_likely_to_succeed() &&
+                                                            !wire_.is_exposed && role_.holds()));
     }
 
     /// Whether no borrower has taken the reset along yet, or its Sync.
@@ -187,14 +218,14 @@ public:
     /// shows the session as active, and a proxy keeps a server's connection for it.
     void send_reset(bool leaves_open) {
         if (resetter_.is_unsent()) resetter_.queue();
-        if (!leaves_open || is_proxied_) wire_.sync();
+        if (!leaves_open || courier_.is_proxied()) wire_.sync();
         wire_.flush();
     }
 
     /// All that `pg::Reset::transaction` does. False if that has failed.
     Task<bool> roll_back_and_unlisten() {
         give_up_transaction();
-        if (owes_rollback_) co_await settle(false);
+        if (debts_.rollback) co_await settle(false);
         co_await resetter_.unlisten();
         co_return !wire_.is_lost();
     }
@@ -216,79 +247,28 @@ public:
     }
 
 private:
-    static constexpr const char* exact_doubles = "SET extra_float_digits = 3";
-
-    /// As the next statement will find it.
-    [[nodiscard]] bool is_in_transaction() const noexcept {
-        const PGTransactionStatusType status = wire_.status();
-        return !resetter_.is_due() && (status == PQTRANS_INTRANS || status == PQTRANS_INERROR);
-    }
-
     bool take_in() {
         const bool is_quiet = wire_.take_in();
-        if (resetter_.is_sent() && wire_.is_idle()) static_cast<void>(digest());
+        if (resetter_.is_sent() && wire_.is_idle()) static_cast<void>(courier_.digest());
         return is_quiet;
     }
 
     /// A proxy may send the group after a Sync to another server.
-    [[nodiscard]] bool must_settle() const noexcept {
-        return wire_.is_awaited() || owes_rollback_ || resetter_.must_settle() ||
-               (is_proxied_ && !wire_.is_idle());
-    }
-
-    /// Queues what is owed and the statement. True if that had been prepared before.
-    bool queue(const Request& request) {
-        const bool is_first = !is_in_transaction();
-        const bool follows_reset = resetter_.is_due();
-        // A reset in an earlier group guards nothing, and another is quicker than its answer.
-        if (follows_reset && !wire_.is_open()) resetter_.queue();
-        resetter_.note_sent();
-
-        // Behind a proxy, the next statement may reach a session that has prepared nothing.
-        const Preparer::Way way =
-            preparer_.choose(request.sql, request.values,
-                             is_proxied_ ? Asked::by_nobody : request.asked, follows_reset);
-        if (is_first && !follows_reset) preparer_.queue_deallocations(true);
-        if (is_first && rounds_doubles_ &&
-            (std::exchange(may_have_lost_settings_, false) || is_proxied_)) {
-            for (const char* sql : {"BEGIN", exact_doubles, "COMMIT"})
-                wire_.queue(Part::other, sql);
-        }
-        if (owes_begin_) wire_.queue(Part::begin, "BEGIN");
-        preparer_.queue(way, request.sql, request.values);
-        return way.was_prepared();
-    }
-
-    /// Takes note of the answers, whether or not anyone still waits for them.
-    [[nodiscard]] Answers digest() {
-        Answers answers = wire_.take_answers();
-        resetter_.digest(answers);
-        preparer_.digest(answers);
-        if (answers[Part::begin] == Fate::done) owes_begin_ = false;
-        const std::string_view tag = answers.rows ? PQcmdStatus(answers.rows.get()) : "";
-        if (tag == "RESET" || tag == "DISCARD ALL") may_have_lost_settings_ = true;
-        return answers;
-    }
-
-    [[nodiscard]] Reply conclude(Request& request, Owned<PGresult> rows, bool is_commit) {
-        resetter_.note_success(request.sql, request.values);
-        if (request.effect != nullptr) request.effect = "work";
-        if (!is_commit || std::string_view(PQcmdStatus(rows.get())) != "ROLLBACK") return rows;
-        request.effect = nullptr;
-        return fail(Errors::with_state(
-            "25P02", "the commit was turned into a rollback, since a statement had failed"));
+    [[nodiscard]] bool must_settle() const {
+        return wire_.is_awaited() || debts_.rollback || debts_.rollback_to != 0 ||
+               resetter_.must_settle() || calendar_.is_unknown() ||
+               (courier_.is_proxied() && !wire_.is_idle());
     }
 
     Wire wire_;
     Preparer preparer_;
     Resetter resetter_{wire_, preparer_};
+    Calendar calendar_{wire_};
+    Debts debts_;
+    Courier courier_{wire_, preparer_, resetter_, calendar_, debts_};
+    Level savepoints_ = 0;
     ServerRole role_{wire_.get()};
     const TimePoint opened_ = precise_now();
-    bool is_proxied_ = false;
-    bool rounds_doubles_ = false;  // unless it is told not to
-    bool may_have_lost_settings_ = false;
-    bool owes_begin_ = false;
-    bool owes_rollback_ = false;
 };
 
 }  // namespace lend::detail::pq

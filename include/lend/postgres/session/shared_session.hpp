@@ -3,15 +3,18 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <lend/postgres/rows.hpp>
+#include <lend/pool/batch.hpp>
 #include <lend/postgres/session/session.hpp>
+#include <lend/postgres/session/shown.hpp>
 #include <lend/scheduler/home/errand.hpp>
 #include <lend/scheduler/run.hpp>
 #include <lend/task/chain/effect.hpp>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
 // Three parties take turns with a session, perhaps on three threads:
 //
@@ -33,64 +36,113 @@ public:
     /// Before anyone else has it.
     [[nodiscard]] Session& unshared() noexcept { return session_; }
 
-    static Task<pg::Result<pg::Rows>> query(Self self, Request request) {
+    /// Runs a query or a batch. `Show` makes the caller's value of its results.
+    template <class Show, std::convertible_to<Request> Commands>
+    static Task<pg::Result<std::invoke_result_t<Show, Results>>> run(Self self, Commands commands) {
         Chain* const chain = co_await ThisChain();
         Turn turn(self);
         if (turn.must_wait()) co_await turn.wait();
         if (!turn) co_return fail(turn.refusal());
-        if (const auto error = refusal_of(request)) {
+        if (const auto error = refusal_of(commands, Reach::connection)) {
             co_await self->session_.spoil_transaction();
             co_return fail(*error);
         }
-        const OnExit noting([&] {
-            chain->note_effect(request.effect);
-            if (request.effect != nullptr) self->work_effect_ = request.effect;
-        });
+        Trip trip{commands};
+        const OnExit noting([&] { self->note_effect(*chain, trip.effect); });
 
-        Reply reply = co_await self->session_.run(request);
-        if (reply) co_return pg::Rows(std::move(*reply));
-        co_return fail(self->for_whole_work(std::move(reply).error()));
+        pg::Result<Results> outcome;
+        const auto keep = [&outcome](Trip&, pg::Result<Results> its) { outcome = std::move(its); };
+        if (!commands.empty()) co_await self->session_.run(std::span(&trip, 1), keep);
+        if (outcome) co_return std::move(outcome).transform(Show());
+        co_return fail(self->for_whole_work(std::move(outcome).error()));
     }
 
-    /// It waits for the server only if its user may go round lend.
-    static Task<pg::Result<void>> begin_transaction(Self self) {
+    /// Runs the requests of a pipeline. It fails only if the connection is lost.
+    static Task<pg::Result<void>> run_pipelined(
+        Self self, Batch<std::vector<Command>, Results, pg::Error>& batch) {
+        Turn turn(self);
+        if (turn.must_wait()) co_await turn.wait();
+        if (!turn) co_return fail(turn.refusal());
+        std::vector<Trip> trips;
+        trips.reserve(batch.size());
+        for (std::size_t i = 0; i < batch.size(); ++i)
+            batch[i].empty() ? batch.answer(i, Results()) : trips.push_back({batch[i], i, true});
+        const auto answer = [&batch](Trip& trip, pg::Result<Results> outcome) {
+            batch.answer(trip.number, std::move(outcome));
+        };
+        co_await self->session_.run(trips, answer);
+        const Wire& wire = self->session_.wire();
+        if (wire.is_lost()) co_return fail(wire.loss());
+        co_return {};
+    }
+
+    /// Has `run(session, effect)` send a command that goes alone, and give a `pg::Result`.
+    template <class Run>
+    static auto run_alone(Self self, const Command& command, Run run)
+        -> std::invoke_result_t<Run, Session&, const char*&> {
+        Chain* const chain = co_await ThisChain();
+        Turn turn(self);
+        if (turn.must_wait()) co_await turn.wait();
+        if (!turn) co_return fail(turn.refusal());
+        if (const auto error = refusal_of({&command, 1}, Reach::protocol)) {
+            co_await self->session_.spoil_transaction();
+            co_return fail(*error);
+        }
+        const pg::Result<void> ready = co_await self->session_.clear_the_way();
+        if (!ready) co_return fail(self->for_whole_work(ready.error()));
+        const char* effect = nullptr;
+        const OnExit noting([&] { self->note_effect(*chain, effect); });
+        auto outcome = co_await run(self->session_, effect);
+        if (!outcome) co_return fail(self->for_whole_work(std::move(outcome).error()));
+        co_return outcome;
+    }
+
+    /// `sql` is a BEGIN. It waits for the server only if its user may go round lend. Inside a
+    /// transaction it begins nothing, and gives a number for a savepoint.
+    static Task<pg::Result<Level>> begin_transaction(Self self, std::string sql) {
         Turn turn(self);
         if (turn.must_wait()) co_await turn.wait();
         if (!turn) co_return fail(turn.refusal());
         Session& session = self->session_;
-        if (session.has_transaction())
-            co_return fail(Errors::with_state("25001", "a transaction is open already"));
-        session.begin_transaction();
+        if (session.has_transaction()) co_return session.next_savepoint();
+        session.begin_transaction(std::move(sql));
         turn.owns_transaction = true;
         if (session.wire().is_exposed) co_await session.settle(true);
         if (session.wire().is_lost()) co_return fail(self->for_whole_work(session.wire().loss()));
+        if (const auto& refusal = session.debts().refusal_of_begin) co_return fail(*refusal);
         turn.owns_transaction = false;
-        co_return {};
+        co_return Level();
     }
 
-    /// `sql` is COMMIT or ROLLBACK.
-    static Task<pg::Result<void>> end_transaction(Self self, const char* sql) {
+    static Task<pg::Result<void>> end_transaction(Self self, Level level, bool keeps) {
         {
             Turn turn(self);
             if (turn.must_wait()) co_await turn.wait();
             if (!turn) co_return fail(turn.refusal());
             Session& session = self->session_;
+            if (level == 0) self->has_met_conflict_ = session.has_met_conflict();
             if (!session.wire().is_lost()) {
-                if (session.withdraw_transaction()) co_return {};
+                if (level == 0 && session.withdraw_transaction()) co_return {};
                 if (!session.has_transaction())
                     co_return fail(
                         Errors::with_state("25P01", "the body has ended the transaction itself"));
             }
         }
-        Request request{sql, Parameters()};
-        const pg::Result<pg::Rows> rows = co_await query(self, std::move(request));
-        if (!rows) co_return fail(rows.error());
-        co_return {};
+        std::vector<Command> commands;
+        if (level != 0 && !keeps) commands.push_back({"ROLLBACK TO " + savepoint_of(level)});
+        commands.push_back({level != 0 ? "RELEASE " + savepoint_of(level)
+                            : keeps    ? "COMMIT"
+                                       : "ROLLBACK"});
+        co_return co_await run<AsNothing>(self, std::move(commands));
     }
 
-    /// For a transaction that is unwound, which leaves no time for a round trip.
-    static void give_up_transaction(const Self& self) noexcept {
-        self->has_given_up_transaction_ = true;
+    /// Whether a statement of the last transaction to end had failed for the sake of another.
+    [[nodiscard]] bool has_met_conflict() const noexcept { return has_met_conflict_; }
+
+    /// For a transaction that is unwound, which leaves no time for a round trip. The innermost is
+    /// unwound first.
+    static void give_up_transaction(const Self& self, Level level) noexcept {
+        self->given_up_ = level;
         const Turn turn(self);
     }
 
@@ -120,7 +172,8 @@ public:
             }
             if (!turn) co_return false;
             Session& session = self->session_;
-            if (!whole) co_return co_await session.roll_back_and_unlisten();
+            if (!whole && !session.owes_reset())
+                co_return co_await session.roll_back_and_unlisten();
             if (!session.end_lease()) co_return false;
             if (!session.can_defer_reset()) co_await session.settle(false);
             if (!session.has_loose_end()) co_return !session.wire().is_lost();
@@ -165,6 +218,8 @@ public:
 
 private:
     enum class Holder : unsigned char { nobody, task, stopper };
+
+    static constexpr Level none = ~Level();
 
     /// How long a server may take to stop a statement.
     static constexpr std::chrono::seconds patience{5};
@@ -273,22 +328,14 @@ private:
         if (end.send(true)) co_await sleep(std::chrono::milliseconds(10));
     }
 
-    [[nodiscard]] static std::optional<pg::Error> refusal_of(const Request& request) {
-        if (request.values.error()) return request.values.error();
-        if (request.sql.find('\0') != std::string::npos)
-            return Errors::with_state("22021", "the SQL holds a NUL");
-        if (request.sql.size() > Parameters::largest)
-            return Errors::with_state("54000", "the SQL is past the limit of 1,023 MiB");
-        return std::nullopt;
-    }
-
     static void end_turn(const Self& self, bool may_leave_unanswered) noexcept {
         self->pass_on_news();
         Wire& wire = self->session_.wire();
         // A statement that the server has not had whole never runs, unless the rest is sent.
-        if (wire.is_awaited() ? wire.is_half_sent() : wire.has_unsynced_statement()) wire.sever();
+        if (wire.has_unsynced_statement() || (wire.is_awaited() && wire.is_half_sent()))
+            wire.sever();
         const bool needs_stopper = !wire.is_lost() && !may_leave_unanswered &&
-                                   (wire.is_awaited() || self->session_.owes_rollback());
+                                   (wire.is_awaited() || self->session_.debts().rollback);
         {
             const std::lock_guard guard(self->mutex_);
             self->holder_ = needs_stopper ? Holder::stopper : Holder::nobody;
@@ -305,14 +352,21 @@ private:
         Session& session = turn.self->session_;
         co_await session.stop();
         turn.self->pass_on_news();
-        co_await session.spoil_transaction();
+        // A savepoint that is given up takes the statement with it.
+        if (session.debts().rollback_to == 0) co_await session.spoil_transaction();
         turn.is_done = true;
     }
 
     /// Tells the session what was said while someone else had it. For whoever has it now.
     void pass_on_news() noexcept {
-        if (has_given_up_transaction_.exchange(false)) session_.give_up_transaction();
+        if (const Level level = given_up_.exchange(none); level != none)
+            session_.give_up_transaction(level);
         if (is_entering_pool_.exchange(false)) session_.enter_pool();
+    }
+
+    void note_effect(Chain& chain, const char* effect) noexcept {
+        chain.note_effect(effect);
+        if (effect != nullptr) work_effect_ = effect;
     }
 
     /// To the caller of `with`, a lost connection means that all of the work may run again. It
@@ -329,7 +383,7 @@ private:
     }
 
     /// False if the session must settle first.
-    [[nodiscard]] bool expose_at_once() noexcept {
+    [[nodiscard]] bool expose_at_once() {
         const std::lock_guard guard(mutex_);
         if (holder_ == Holder::nobody) pass_on_news();
         session_.wire().is_exposed = true;
@@ -342,7 +396,8 @@ private:
     Signal stopped_;
     std::atomic<const char*> work_effect_{nullptr};
     std::atomic<bool> is_in_work_{false};
-    std::atomic<bool> has_given_up_transaction_{false};
+    std::atomic<Level> given_up_{none};
+    std::atomic<bool> has_met_conflict_{false};
     std::atomic<bool> is_entering_pool_{false};
     std::atomic<std::uint64_t> leases_{0};
     bool has_outwaited_hook_ = false;  // the hooks', which run one after another

@@ -48,7 +48,6 @@ public:
         if (found == by_key_.end()) return nullptr;
         std::list<Entry>& by_use = kind(found->second->asked).by_use;
         by_use.splice(by_use.end(), by_use, found->second);
-        last_found_ = found->second;
         return &found->second->name;
     }
 
@@ -60,10 +59,13 @@ public:
         return true;
     }
 
+    /// Several may have been prepared at once for the one room that was made.
     void add(Asked asked, std::string key, std::string name) {
+        Kind& its = kind(asked);
+        if (its.by_use.size() == its.capacity) forget(its.by_use.begin());
         std::list<Entry> entry{{std::move(key), std::move(name), asked}};
         by_key_.emplace(entry.front().key, entry.begin());
-        kind(asked).by_use.splice(kind(asked).by_use.end(), entry);
+        its.by_use.splice(its.by_use.end(), entry);
     }
 
     void forget_all() {
@@ -72,7 +74,9 @@ public:
         }
     }
 
-    void forget_last_found() { forget(last_found_); }
+    void forget(std::string_view key) {
+        if (const auto found = by_key_.find(key); found != by_key_.end()) forget(found->second);
+    }
 
     /// The server has dropped them all.
     void clear() noexcept {
@@ -121,7 +125,6 @@ private:
         kind(entry->asked).by_use.erase(entry);
     }
 
-    std::list<Entry>::iterator last_found_;
     std::array<Kind, 2> kinds_;
     std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
     std::uint64_t migrations_ = 0;

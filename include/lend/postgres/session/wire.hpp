@@ -1,11 +1,12 @@
 #pragma once
 
 #include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cassert>
 #include <chrono>
@@ -13,6 +14,7 @@
 #include <deque>
 #include <lend/io/stream/stream.hpp>
 #include <lend/postgres/libpq/waits.hpp>
+#include <lend/postgres/session/answers.hpp>
 #include <lend/postgres/session/parameters.hpp>
 #include <optional>
 #include <utility>
@@ -25,22 +27,11 @@ namespace lend::detail::pq {
 
 using Reply = pg::Result<Owned<PGresult>>;
 
-/// What a command is sent for. Of a reset's commands only the last is the `reset`.
-enum class Part : unsigned char { other, reset, begin, prepare, statement, sync };
-
-enum class Fate : unsigned char { unanswered, done, failed, skipped };
-
-/// What the server has said since it was last asked.
-struct Answers {
-    /// Of the latest command that was sent as `part`.
-    [[nodiscard]] Fate& operator[](Part part) noexcept {
-        return fates[static_cast<std::size_t>(part)];
-    }
-
-    std::array<Fate, static_cast<std::size_t>(Part::sync) + 1> fates{};
-    Owned<PGresult> rows;            // the statement's
-    std::optional<pg::Error> error;  // the latest
-};
+/// Whether it is one of several rows that come one by one, or the start of a COPY.
+[[nodiscard]] inline bool flows(const PGresult* result) noexcept {
+    const ExecStatusType status = PQresultStatus(result);
+    return status == PGRES_SINGLE_TUPLE || status == PGRES_COPY_IN || status == PGRES_COPY_OUT;
+}
 
 /// A libpq connection, and the answers that it has yet to read. For one thread at a time.
 class Wire : Pinned {
@@ -65,36 +56,96 @@ public:
         return PQtransactionStatus(get());
     }
 
+    /// One of those that the server reports. Empty if it has not.
+    [[nodiscard]] std::string_view setting(const char* name) const noexcept {
+        const char* const value = PQparameterStatus(get(), name);
+        return value != nullptr ? value : "";
+    }
+
     void queue(Part part, const char* sql, const Parameters& values = Parameters()) {
+        arrays_.point_into(values);
         expect(part, [&] {
-            return PQsendQueryParams(get(), sql, values.count(), values.types(),
-                                     values.values().data(), values.lengths(), values.formats(), 0);
+            return PQsendQueryParams(get(), sql, values.count(), arrays_.types.data(),
+                                     arrays_.values.data(), arrays_.lengths.data(),
+                                     arrays_.formats.data(), 0);
         });
     }
 
     void queue_prepare(Part part, const char* name, const char* sql, const Parameters& values) {
-        expect(part,
-               [&] { return PQsendPrepare(get(), name, sql, values.count(), values.types()); });
+        arrays_.point_into(values);
+        expect(part, [&] {
+            return PQsendPrepare(get(), name, sql, values.count(), arrays_.types.data());
+        });
     }
 
     void queue_prepared(Part part, const char* name, const Parameters& values) {
+        arrays_.point_into(values);
         expect(part, [&] {
-            return PQsendQueryPrepared(get(), name, values.count(), values.values().data(),
-                                       values.lengths(), values.formats(), 0);
+            return PQsendQueryPrepared(get(), name, values.count(), arrays_.values.data(),
+                                       arrays_.lengths.data(), arrays_.formats.data(), 0);
         });
     }
+
+    /// Sends any number of statements, which pipeline mode would refuse. It must be idle.
+    void send_script(const char* sql) {
+        expect(Part::alone, [&] { return PQsendQuery(get(), sql); });
+    }
+
+    /// Sends a statement whose rows or COPY its sender reads from libpq itself, and then leaves the
+    /// rest to `hear` and `exchange`. It must be idle. Whatever the sender leaves is dropped.
+    void send_flowing(const char* sql, const Parameters& values) {
+        queue(Part::alone, sql, values);
+        PQsetSingleRowMode(get());
+        is_awaited_ = true;
+    }
+
+    void hear(Owned<PGresult> result) { record(Part::alone, std::move(result)); }
 
     /// Ends the group, if one is open, and sends what the socket will take.
     void sync() {
         if (is_open_) expect(Part::sync, [this] { return PQpipelineSync(get()); });
     }
 
-    /// Sends what the socket will take. False if something is left.
-    bool flush() noexcept { return PQflush(get()) <= 0; }
+    /// Ends a request that another is to follow. It goes out with the next `exchange`.
+    void end_request() {
+        if (!std::exchange(is_gathering_, true)) cork(1);
+        is_awaited_ = true;
+#ifdef LIBPQ_HAS_SEND_PIPELINE_SYNC
+        expect(Part::boundary, [this] { return PQsendPipelineSync(get()); });
+#else
+        expect(Part::boundary, [this] { return PQpipelineSync(get()); });
+#endif
+    }
 
-    /// Ends the group. The task ends when all is answered, or the connection is lost.
+    /// Sends what the socket will take, and may read meanwhile. False if something is left.
+    bool flush() noexcept {
+        has_unsent_ = !is_lost() && PQflush(get()) > 0;
+        return !has_unsent_;
+    }
+
+    /// Waits for the socket, and gives libpq what has come. It may end with nothing new.
+    Task<> await_input() {
+        // Some versions of libpq leave part of a large record inside the TLS library, where the
+        // socket does not show it. So an encrypted connection is also read after a pause.
+        const bool is_encrypted = PQsslInUse(get()) != 0 || PQgssEncInUse(get()) != 0;
+        // Read while writing, or a server that is stuck sending would never take the rest.
+        const auto ready =
+            co_await await_socket(PQsocket(get()), has_unsent_ ? Until::either : Until::readable,
+                                  is_encrypted ? Duration(pause_) : forever);
+        if (!ready && ready.error() != Errc::timed_out)
+            co_return lose(Errors::lost(ready.error().message()));
+        pause_ = ready ? std::chrono::milliseconds(1) : std::min(2 * pause_, longest_pause);
+        if (PQconsumeInput(get()) == 0) lose_to_libpq();
+    }
+
+    /// After a call of libpq's has failed.
+    void lose_to_libpq() { lose(Errors::lost(PQerrorMessage(get()))); }
+
+    /// Ends the group. The task ends when all is answered up to the end of the oldest request, or
+    /// the connection is lost.
     Task<> exchange() {
         sync();
+        if (std::exchange(is_gathering_, false)) cork(0);
         is_awaited_ = true;
         return await_answers();
     }
@@ -117,13 +168,16 @@ public:
     /// Reads what has arrived, with no wait. False if there is no end to it.
     bool take_in() {
         for (int round = 0; round < 16; ++round) {
-            if (is_lost() || nothing_to_read(PQsocket(get()))) return true;
+            if (is_lost() || answers_.is_whole || nothing_to_read(PQsocket(get()))) return true;
             consume_input();
         }
         return false;
     }
 
-    [[nodiscard]] Answers take_answers() noexcept { return std::exchange(answers_, {}); }
+    [[nodiscard]] Answers take_answers() noexcept {
+        answers_.is_whole = answers_.is_whole || is_idle();
+        return std::exchange(answers_, {});
+    }
 
     /// Hangs up. What the kernel has not sent never leaves, and nor does what libpq holds.
     void sever() noexcept {
@@ -139,9 +193,15 @@ public:
         return has_unsent_ || (::ioctl(PQsocket(get()), SIOCOUTQNSD, &held) == 0 && held > 0);
     }
 
+    /// Whether the oldest request has yet to be answered, for all that has been read.
+    [[nodiscard]] bool awaits_server() {
+        read_results();
+        return !is_lost() && !is_idle() && !answers_.is_whole;
+    }
+
     /// Only an exception can leave it so, and the next Sync would commit it.
     [[nodiscard]] bool has_unsynced_statement() const noexcept {
-        return is_open_ && !expected_.empty() && expected_.back() != Part::reset;
+        return is_gathering_ || (is_open_ && !expected_.empty() && expected_.back() != Part::reset);
     }
 
     /// Whether the last group has no Sync yet.
@@ -171,12 +231,18 @@ public:
 private:
     static constexpr std::chrono::milliseconds longest_pause{512};
 
+    /// Has the kernel gather small writes: before libpq 17, each Sync is one.
+    void cork(int is_on) const noexcept {
+        ::setsockopt(PQsocket(get()), IPPROTO_TCP, TCP_CORK, &is_on, sizeof is_on);
+    }
+
     template <std::invocable Send>
     void expect(Part part, Send send) {
         if (is_lost()) return;
         expected_.push_back(part);
-        is_open_ = part != Part::sync;
-        if (PQenterPipelineMode(get()) == 0 || send() == 0) lose(Errors::lost(libpqs_words()));
+        is_open_ = part < Part::alone;
+        if ((part != Part::alone && PQenterPipelineMode(get()) == 0) || send() == 0)
+            lose_to_libpq();
     }
 
     Task<Reply> reply_after(Task<> exchanging) {
@@ -184,48 +250,40 @@ private:
         Answers answers = take_answers();
         if (is_lost()) co_return fail(loss());
         if (answers[Part::statement] != Fate::done) co_return fail(*answers.error);
-        co_return std::move(answers.rows);
+        co_return std::move(answers.rows[0]);
     }
 
     Task<> await_answers() {
-        // Some versions of libpq leave part of a large record inside the TLS library, where the
-        // socket does not show it. So an encrypted connection is also read after a pause.
-        const bool is_encrypted = PQsslInUse(get()) != 0 || PQgssEncInUse(get()) != 0;
-        for (auto pause = longest_pause;;) {
-            has_unsent_ = !is_lost() && !flush();
+        for (pause_ = longest_pause;;) {
+            flush();
             read_results();
-            if (is_lost() || expected_.empty()) break;
-            // Read while writing, or a server that is stuck sending would never take the rest.
-            const auto ready = co_await await_socket(PQsocket(get()),
-                                                     has_unsent_ ? Until::either : Until::readable,
-                                                     is_encrypted ? Duration(pause) : forever);
-            if (!ready && ready.error() != Errc::timed_out) {
-                lose(Errors::lost(ready.error().message()));
-                break;
-            }
-            pause = ready ? std::chrono::milliseconds(1) : std::min(2 * pause, longest_pause);
-            consume_input();
+            if (is_lost() || expected_.empty() || answers_.is_whole) break;
+            co_await await_input();
         }
-        is_awaited_ = false;
+        is_awaited_ = answers_.is_whole;
     }
 
     void consume_input() {
-        if (PQconsumeInput(get()) == 0) return lose(Errors::lost(libpqs_words()));
+        if (PQconsumeInput(get()) == 0) return lose_to_libpq();
         read_results();
     }
 
     void read_results() {
         // Asking whether libpq is busy also makes it parse notices and notifications.
-        while (!is_lost() && PQisBusy(get()) == 0 && !expected_.empty()) {
+        while (!answers_.is_whole && !is_lost() && PQisBusy(get()) == 0 && !expected_.empty()) {
             Owned<PGresult> result(PQgetResult(get()));
-            const bool is_sync = expected_.front() == Part::sync;
+            const bool is_sync = expected_.front() >= Part::sync;
             // A command's results end with a null, and a Sync's with its own.
             if (result ? PQresultStatus(result.get()) == PGRES_PIPELINE_SYNC : !is_sync) {
                 assert(is_sync == (result != nullptr));
                 last_answered_ = expected_.front();
                 expected_.pop_front();
+                answers_.is_whole = last_answered_ == Part::boundary;
+                if (last_answered_ == Part::prepare) answers_.prepares.push_back(last_fate_);
                 // So that the user of `native_handle` finds an ordinary connection.
                 if (is_idle()) PQexitPipelineMode(get());
+            } else if (result && expected_.front() == Part::alone && flows(result.get())) {
+                if (!drop_flow(PQresultStatus(result.get()))) return;
             } else if (result) {
                 // A Sync commits, so its error is that of the command before it.
                 record(is_sync ? last_answered_ : expected_.front(), std::move(result));
@@ -233,17 +291,35 @@ private:
         }
     }
 
+    /// False if more of it is to come.
+    [[nodiscard]] bool drop_flow(ExecStatusType status) {
+        if (status == PGRES_SINGLE_TUPLE) return true;
+        if (status == PGRES_COPY_IN) {
+            if (PQputCopyEnd(get(), "only copy_in sends data, and only if its source ends well") !=
+                1)
+                lose_to_libpq();
+            return flush(), true;
+        }
+        for (char* row = nullptr;; PQfreemem(row)) {
+            const int size = PQgetCopyData(get(), &row, 1);
+            if (size < -1) lose_to_libpq();
+            if (size <= 0) return size < 0;
+        }
+    }
+
     void record(Part part, Owned<PGresult> result) {
+        if (part == Part::alone) part = Part::statement;
         switch (PQresultStatus(result.get())) {
             case PGRES_PIPELINE_ABORTED:
-                answers_[part] = Fate::skipped;
+                last_fate_ = Fate::skipped;
+                if (answers_[part] != Fate::failed) answers_[part] = Fate::skipped;
                 return;
             case PGRES_COPY_IN:
             case PGRES_COPY_OUT:
             case PGRES_COPY_BOTH:
                 answers_[part] = Fate::failed;
-                answers_.error =
-                    Errors::with_state("0A000", "COPY to or from the client is not supported");
+                answers_.error = Errors::with_state(
+                    "0A000", "a query cannot COPY to or from the client; use copy_out or copy_in");
                 return sever();
             case PGRES_FATAL_ERROR:
             case PGRES_BAD_RESPONSE:
@@ -251,13 +327,13 @@ private:
                 if (ends_session(result.get())) return lose(Errors::reported(std::move(result)));
                 if (field_of(result.get(), PG_DIAG_SQLSTATE).empty())
                     return lose(Errors::lost(PQresultErrorMessage(result.get())));
-                answers_[part] = Fate::failed;
+                answers_[part] = last_fate_ = Fate::failed;
                 answers_.error = Errors::reported(std::move(result));
                 return;
             default:
                 // A statement is not done before its Sync has been answered too.
-                answers_[part] = Fate::done;
-                if (part == Part::statement) answers_.rows = std::move(result);
+                answers_[part] = last_fate_ = Fate::done;
+                if (part == Part::statement) answers_.rows.add(std::move(result));
         }
     }
 
@@ -272,14 +348,16 @@ private:
         sever();
     }
 
-    [[nodiscard]] const char* libpqs_words() const noexcept { return PQerrorMessage(get()); }
-
     Owned<PGconn> connection_;
     std::deque<Part> expected_;
     Part last_answered_ = Part::other;
+    Fate last_fate_ = Fate::unanswered;
     Answers answers_;
+    Arrays arrays_;
     std::optional<pg::Error> loss_;
+    std::chrono::milliseconds pause_ = longest_pause;
     bool is_open_ = false;
+    bool is_gathering_ = false;
     bool is_awaited_ = false;
     bool has_unsent_ = false;
     bool is_lost_ = false;

@@ -110,6 +110,9 @@ public:
     /// Cancels, and drops even a finished result: whoever wanted it is gone.
     void abandon() noexcept;
 
+    /// Moves its deadline to the past, so that what it unwinds takes that for a limit's doing.
+    void run_out_of_time() noexcept { deadline_.store(TimePoint(), std::memory_order_relaxed); }
+
     /// Starting does this too. Doing it earlier lets other threads cancel from the first moment.
     void bind(Loop& loop) noexcept {
         if (loop_ != &loop) loop_ = &loop;

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <lend/base/duration.hpp>
 #include <stop_token>
+#include <utility>
 
 // All that a wait must and may offer. A wrapper that does not pass an optional part on loses it, so
 // tests/task/protocol_test.cpp says what each one keeps.
@@ -51,6 +52,14 @@ concept ThreadWaitable = requires(D& description, TimePoint due, const std::stop
 /// `try_now` gives its value if that is ready, for a caller who would have to allocate to wait.
 template <class D>
 concept HasShortcut = requires(D& description) { description.try_now(); };
+
+/// A request that may bring work to its caller's loop. If it `wants_loop`, a plain thread has one
+/// for the time of its wait.
+template <class R, class Wait>
+concept MayWantLoop = requires(const R& request, Wait wait) {
+    { request.wants_loop() } -> std::same_as<bool>;
+    R::wait_on_own_loop(std::move(wait));
+};
 
 /// What it stands for may outlive its task. `keep` gives it something to hold on to until then.
 template <class D>

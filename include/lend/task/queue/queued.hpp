@@ -74,6 +74,9 @@ public:
 
     /// Blocks a plain thread. On an executor's thread it throws `std::logic_error`.
     Value wait() {
+        if constexpr (MayWantLoop<Request, QueuedWait>) {
+            if (request_.wants_loop()) return Request::wait_on_own_loop(for_plain_thread());
+        }
         Operation operation(for_plain_thread());
         if (!operation.enter(nullptr)) operation.waiter().block(operation.deadline());
         return operation.finish();

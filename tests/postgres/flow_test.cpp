@@ -1,0 +1,191 @@
+// stream, copy_out and copy_in.
+
+#include <stdexcept>
+#include <stop_token>
+
+#include "postgres/server.hpp"
+
+namespace lend::test::postgres_rules::flows {
+
+using Count = pg::Result<std::size_t>;
+
+/// Gives `text` in pieces of `size`.
+auto pieces_of(std::string text, std::size_t size) {
+    return [text = std::move(text), size, at = std::size_t{0}]() mutable {
+        return text.substr(std::exchange(at, std::min(at + size, text.size())), size);
+    };
+}
+
+TEST_CASE("a stream gives every row once and in order, a part at a time") {
+    const Server server;
+    pg::Connection db = run(pg::connect(server.conninfo + " options=-cDateStyle=German")).value();
+    int next = 1;
+    int parts = 0;
+    const auto take = [&](const pg::Rows& rows) -> Task<> {
+        ++parts;
+        using Day = std::chrono::sys_days;
+        for (const auto& [n, text, day] : rows.as<int, std::optional<std::string>, Day>().value()) {
+            const std::optional<std::string> expected =
+                n % 3 == 0 ? std::nullopt : std::optional(std::string(n % 3 == 1 ? 0 : 5, 'x'));
+            if (n == next && text == expected && day == Day(std::chrono::days(n))) ++next;
+        }
+        co_await yield();
+    };
+    const pg::Statement series(
+        "SELECT n, (ARRAY[NULL, '', 'xxxxx'])[n % 3 + 1], date '1970-01-01' + n FROM "
+        "generate_series(1, $1) n");
+    CHECK(run(db.stream(series, take, 10'000)).value() == 10'000);
+    CHECK((next == 10'001 && parts >= 10));
+    CHECK((run(db.stream(series, take, 0)).value() == 0 && db.is_clean()));
+    CHECK(run(db.stream("SELECT FROM generate_series(1, 3)", [](const pg::Rows&) {})).value() == 3);
+}
+
+TEST_CASE("what copy_out gives, copy_in takes, however it is cut") {
+    const Server server;
+    pg::Connection db = run(pg::connect(server.conninfo)).value();
+    run(db.execute(
+            R"(CREATE TABLE a AS SELECT n, repeat(E'"\n,\\', CASE n WHEN 7 THEN 100000 ELSE n % 5 END) s FROM generate_series(1, 5000) n;
+                      CREATE TABLE b (LIKE a))"))
+        .value();
+    std::string all;
+    CHECK(run(db.copy_out("COPY a TO STDOUT CSV", [&all](std::string_view part) {
+              all += part;
+          })).value() == 5000);
+    for (const std::size_t size : {std::size_t{13}, all.size()}) {
+        run(db.execute("TRUNCATE b")).value();
+        CHECK(run(db.copy_in("COPY b FROM STDIN CSV", pieces_of(all, size))).value() == 5000);
+        CHECK(run(server.ask<int>("SELECT count(*) FROM (TABLE a INTERSECT TABLE b) same")) ==
+              5000);
+    }
+    CHECK(run(db.copy_in("COPY b FROM STDIN", pieces_of("", 1))).value() == 0);
+}
+
+TEST_CASE("a slow reader holds its server back, and a slow server its writer") {
+    const Server server;
+    run_for_real([&]() -> Task<> {
+        pg::Connection db = (co_await pg::connect(server.conninfo)).value();
+        const auto wait_for_server = [&](const auto&) -> Task<Result<void>> {
+            co_await server.until(
+                "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'ClientWrite'");
+            co_return fail(std::errc::broken_pipe);
+        };
+        const Count streamed =
+            co_await db.stream("SELECT generate_series(1, 2000000000)", wait_for_server);
+        const Count copied = co_await db.copy_out(
+            "COPY (SELECT generate_series(1, 2000000000)) TO STDOUT", wait_for_server);
+        CHECK((streamed.error().code() == std::errc::broken_pipe &&
+               copied.error().code() == std::errc::broken_pipe));
+
+        co_await must(db, "CREATE TABLE t (s text CHECK (pg_sleep(600) IS NULL))");
+        std::size_t given = 0;
+        const auto endless = [&given] { return ++given, std::string(100'000, 'x') + '\n'; };
+        const Count late = co_await db.copy_in("COPY t FROM STDIN", endless).within(500ms);
+        CHECK((late.error().code() == Errc::timed_out && !late.error().is_outcome_unknown() &&
+               given < 300));
+    });
+}
+
+TEST_CASE("a flow that fails or is cancelled stores nothing, and its connection serves on") {
+    const Server server;
+    run(server.ask("CREATE TABLE t AS SELECT 1 n"));
+    const pg::Pool pool = pg::pool(server.conninfo, {.maximum = 1});
+    const bool is_in_transaction = GENERATE(false, true);
+    std::stop_source stop;
+    /// The words of the error. Inside a transaction it is ignored, and the commit must fail.
+    const auto refusal_of = [&](std::function<Task<Count>(pg::Connection&)> flow) {
+        stop = {};
+        std::string words;
+        const auto ignore = [&](pg::Connection& db) -> Task<> {
+            if (is_in_transaction) co_await must(db, "INSERT INTO t VALUES (-1)");
+            try {
+                const Count count = co_await flow(db).cancel_on(stop.get_token());
+                words = count.error().message();
+            } catch (const std::runtime_error& thrown) {
+                words = thrown.what();
+            }
+        };
+        const auto work = [&](pg::Connection& db) { return db.transaction(ignore); };
+        CHECK((is_in_transaction ? !run(pool.with(work)) : run(pool.with(ignore)).has_value()));
+        CHECK(run(borrow(pool, list_t)) == "1");
+        return words;
+    };
+    const std::function<Task<Result<void, std::string>>()> endings[] = {
+        []() -> Task<Result<void, std::string>> { co_return fail(std::string("own words")); },
+        []() -> Task<Result<void, std::string>> {
+            co_return throw std::runtime_error("own words"), Result<void, std::string>();
+        },
+        [&stop]() -> Task<Result<void, std::string>> {
+            stop.request_stop();
+            co_await sleep(forever);
+            co_return {};
+        }};
+    const auto stream = [](std::string sql, auto take) {
+        return [=](pg::Connection& db) -> Task<Count> { co_return co_await db.stream(sql, take); };
+    };
+    const auto copy_out = [](std::string sql, auto take) {
+        return
+            [=](pg::Connection& db) -> Task<Count> { co_return co_await db.copy_out(sql, take); };
+    };
+    const auto copy_in = [](std::string sql,
+                            std::function<Task<Result<std::string, std::string>>()> give) {
+        return [=](pg::Connection& db) -> Task<Count> { co_return co_await db.copy_in(sql, give); };
+    };
+    for (const auto& end : endings) {
+        const std::string words = &end == &endings[2] ? "cancelled" : "own words";
+        const auto take = [&end](const auto&) { return end(); };
+        int calls = 0;
+        const auto give = [&]() -> Task<Result<std::string, std::string>> {
+            if (++calls > 1) LEND_CO_TRY(co_await end());
+            co_return std::string(70'000, '0') + "5\n";
+        };
+        CHECK(refusal_of(stream("DELETE FROM t RETURNING n", take)) == words);
+        CHECK(refusal_of(copy_out("COPY (DELETE FROM t RETURNING n) TO STDOUT", take)) == words);
+        CHECK(refusal_of(copy_in("COPY t FROM STDIN", give)) == words);
+    }
+
+    const auto drop = [](const auto&) {};
+    bool has_given = false;
+    const auto bad_row = [&]() -> Task<Result<std::string, std::string>> {
+        co_return (has_given = !has_given) ? "5\nx\n" : "";
+    };
+    CHECK(mentions(refusal_of(copy_in("COPY t FROM STDIN", bad_row)), "invalid input syntax"));
+    CHECK(mentions(refusal_of(copy_in("COPY none FROM STDIN", bad_row)), "does not exist"));
+    CHECK(mentions(refusal_of(copy_in("DELETE FROM t", bad_row)), "copy_in takes"));
+    CHECK(mentions(refusal_of(copy_in("COPY t TO STDOUT", bad_row)), "copy_in takes"));
+    CHECK(mentions(refusal_of(copy_out("COPY t FROM STDIN", drop)), "copy_out takes"));
+    CHECK(mentions(
+        refusal_of(copy_out(
+            "COPY (SELECT 1 / (9999 - n) FROM generate_series(1, 9999) n) TO STDOUT", drop)),
+        "division"));
+    CHECK(
+        mentions(refusal_of(stream("SELECT 1 / (9999 - n) FROM generate_series(1, 9999) n", drop)),
+                 "division"));
+    CHECK(mentions(refusal_of(stream("COPY t FROM STDIN", drop)), "no COPY"));
+    CHECK(pool.stats().opened == 1);
+}
+
+TEST_CASE("a flow whose server dies is a lost connection, and never a short result") {
+    const Server server;
+    run(server.ask("CREATE TABLE t (n int)"));
+    for (int kind = 0; kind < 3; ++kind) {
+        pg::Connection db = run(pg::connect(server.conninfo)).value();
+        const int pid = run(first<int>(db, "SELECT pg_backend_pid()"));
+        const auto kill = [&](const auto&) {
+            return server.ask("SELECT pg_terminate_backend($1)", pid);
+        };
+        const auto take = [&](const auto& part) -> Task<> { co_await kill(part); };
+        const auto give = [&]() -> Task<std::string> {
+            co_await kill(0);
+            co_return std::string(100'000, '0') + '\n';
+        };
+        const Count count =
+            kind == 0 ? run(db.stream("SELECT generate_series(1, 2000000000)", take))
+            : kind == 1
+                ? run(db.copy_out("COPY (SELECT generate_series(1, 2000000000)) TO STDOUT", take))
+                : run(db.copy_in("COPY t FROM STDIN", give));
+        CAPTURE(kind, count.error().message());
+        CHECK((count.error().is_connection_lost() && !db.is_clean()));
+    }
+}
+
+}  // namespace lend::test::postgres_rules::flows
