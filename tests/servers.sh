@@ -122,6 +122,7 @@ make_cluster() {
 
 # start_postgres [OPTION...]: starts a private PostgreSQL that keeps nothing, and sets $host, $port
 # and $conninfo. Its password, in $PGPASSWORD, keeps this machine's other users out.
+# shellcheck disable=SC2120 # most callers give no options
 start_postgres() {
     make_cluster
     PGPASSWORD=$(<"$postgres_dir/password")

@@ -82,8 +82,9 @@ public:
             flaky_ += host.planned == Fault::fails_sometimes && host.tier == tier_ ? 1 : 0;
             bad_ += host.planned != Fault::none && host.tier <= tier_ ? 1 : 0;
         }
-        // While a long lease holds a slot the rest may be too few, and a flaky member is let help.
-        const int long_leases = variety_ == 2 && flaky_ > 0 ? 1 : 0;
+        // While a long lease holds a slot the rest may be too few. Then a flaky member is let help,
+        // and if none is left, those who have long waited are given trials.
+        const int long_leases = variety_ == 2 && (flaky_ > 0 || capacity_ == 1) ? 1 : 0;
         is_judged_ = is_judged_ && load_ * capacity_ < capacity_ - long_leases;
         gap_ = lease_ / (load_ * std::max(capacity_, 1));
     }
