@@ -14,7 +14,8 @@ public:
 
     /// Moves on to the next command. True if that is a SET.
     bool next() {
-        sets_ = ++step_ <= 0 || step_ % 2 == 0;
+        ++step_;
+        sets_ = step_ <= 0 || step_ % 2 == 0;
         if (sets_) value = "value:" + std::to_string(step_);
         return sets_;
     }

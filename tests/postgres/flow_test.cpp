@@ -53,11 +53,13 @@ TEST_CASE("what copy_out gives, copy_in takes, however it is cut") {
           })).value() == 5000);
     for (const std::size_t size : {std::size_t{13}, all.size()}) {
         run(db.execute("TRUNCATE b")).value();
-        CHECK(run(db.copy_in("COPY b FROM STDIN CSV", pieces_of(all, size))).value() == 5000);
+        const auto pieces = pieces_of(all, size);
+        CHECK(run(db.copy_in("COPY b FROM STDIN CSV", pieces)).value() == 5000);
         CHECK(run(server.ask<int>("SELECT count(*) FROM (TABLE a INTERSECT TABLE b) same")) ==
               5000);
     }
-    CHECK(run(db.copy_in("COPY b FROM STDIN", pieces_of("", 1))).value() == 0);
+    const auto nothing = pieces_of("", 1);
+    CHECK(run(db.copy_in("COPY b FROM STDIN", nothing)).value() == 0);
 }
 
 TEST_CASE("a slow reader holds its server back, and a slow server its writer") {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lend/base/result.hpp>
+#include <lend/base/support/words.hpp>
 #include <lend/pool/error.hpp>
 #include <lend/postgres/libpq/libpq.hpp>
 #include <memory>

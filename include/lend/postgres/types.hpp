@@ -5,8 +5,10 @@
 #include <compare>
 #include <cstdint>
 #include <functional>
+#include <lend/base/support/words.hpp>
 #include <lend/postgres/codec.hpp>
 #include <ostream>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -23,8 +25,9 @@ struct Uuid {
         Uuid uuid;
         for (std::uint8_t& byte : uuid.bytes) {
             if (&byte != uuid.bytes.data()) static_cast<void>(detail::take(text, "-"));
-            if (text.size() < 2 ||
-                std::from_chars(text.data(), text.data() + 2, byte, 16).ptr != text.data() + 2)
+            const std::span pair(text.substr(0, 2));
+            const char* const end = pair.data() + pair.size();
+            if (pair.size() < 2 || std::from_chars(pair.data(), end, byte, 16).ptr != end)
                 return fail(Error("it is no UUID"));
             text.remove_prefix(2);
         }

@@ -78,7 +78,7 @@ public:
         std::ptrdiff_t so_far = 0;
         for (std::size_t i = 0; i < counts.size(); ++i) {
             const std::string le = i + 1 == counts.size() ? "+Inf" : digits(bound_of(i));
-            sample("_bucket", label + ",le=\"" + le + '"', so_far += counts[i]);
+            sample("_bucket", (label + ",le=\"").append(le) + '"', so_far += counts[i]);
         }
         sample("_sum", label, sum);
         sample("_count", label, count);

@@ -30,7 +30,7 @@ public:
             if (option == option_names.end())
                 return fail("there is no option " + quoted(word.empty() ? take_word() : word));
             const std::string name(option->name);
-            if (!take_sign()) return fail(name + " needs a value, as in " + name + "=...");
+            if (!take_sign()) return fail((name + " needs a value, as in ").append(name) + "=...");
 
             const Result<std::string_view, const char*> value =
                 take_value(std::holds_alternative<Duration PoolOptions::*>(option->field));

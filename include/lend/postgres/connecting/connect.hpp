@@ -5,6 +5,7 @@
 #include <charconv>
 #include <chrono>
 #include <lend/base/support/random.hpp>
+#include <lend/base/support/words.hpp>
 #include <lend/io/network/lookup.hpp>
 #include <lend/io/network/staggered.hpp>
 #include <lend/postgres/connecting/conninfo.hpp>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <clocale>
+#include <lend/base/support/words.hpp>
 #include <lend/postgres/error.hpp>
 #include <map>
 #include <new>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <initializer_list>
+#include <lend/base/support/words.hpp>
 #include <lend/postgres/libpq/libpq.hpp>
 #include <string_view>
 

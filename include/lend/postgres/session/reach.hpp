@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lend/base/support/words.hpp>
 #include <lend/postgres/session/first_words.hpp>
 #include <string_view>
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <lend/base/support/words.hpp>
 #include <lend/postgres/codec.hpp>
 #include <optional>
 #include <ranges>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <lend/base/support/words.hpp>
 #include <lend/postgres/values/arrays.hpp>
 #include <lend/postgres/values/times.hpp>
 #include <optional>

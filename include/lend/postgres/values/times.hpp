@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <cstdio>
+#include <lend/base/support/words.hpp>
 #include <lend/postgres/codec.hpp>
 #include <limits>
 #include <optional>
