@@ -19,9 +19,10 @@ struct AsRows;
 
 template <class T>
 constexpr bool is_readable() noexcept {
-    static_assert(Decodable<Present<T>>,
+    constexpr bool fits = Decodable<Present<T>>;  // a concept would add its own explanation
+    static_assert(fits,
                   "lend: this type has no codec; specialise lend::pg::Codec<T> with decode");
-    return Decodable<Present<T>>;
+    return fits;
 }
 
 }  // namespace detail::pq
