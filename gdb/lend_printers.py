@@ -3,6 +3,8 @@
 The printers only read memory, so they work on a core file too.
 """
 
+import re
+
 import gdb
 import gdb.printing
 import gdb.types
@@ -79,8 +81,13 @@ class LeasePrinter:
         if not self.slot:
             return
         # The resource lies first in an optional, which ends the object that the slot is a base of.
-        optional = self.slot.cast(self.slot.dynamic_type)["resource"]
-        yield "resource", optional.address.cast(template_argument(self.value, 0).pointer()).dereference()
+        # One that cannot be moved is behind a unique_ptr there.
+        box = self.slot.cast(self.slot.dynamic_type)["resource"]
+        pointer = template_argument(self.value, 0).pointer()
+        if re.match(r"std::(\w+::)?unique_ptr<", str(box.type.strip_typedefs())):
+            yield "resource", box.address.cast(pointer.pointer()).dereference().dereference()
+        else:
+            yield "resource", box.address.cast(pointer).dereference()
 
 
 class ResultPrinter:

@@ -13,7 +13,7 @@ namespace lend {
 
 /// Spreads callers over the pools of several servers, and around those that are slow or failing.
 /// A copyable, thread-safe handle.
-template <std::move_constructible Resource, class Failure = std::error_code>
+template <std::destructible Resource, class Failure = std::error_code>
 class Balancer : public detail::Lending<Balancer<Resource, Failure>, Resource> {
     using Acquire = detail::QueuedWait<detail::balance::Request<Resource, Failure>>;
 

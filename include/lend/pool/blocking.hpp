@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <lend/base/support/function.hpp>
+#include <lend/pool/core/boxing.hpp>
 #include <lend/scheduler/threads/helper_threads.hpp>
 #include <lend/sync/permits.hpp>
 #include <lend/task/task.hpp>
@@ -21,7 +22,7 @@ struct BlockingThreads : HelperThreads {
 template <class F>
 class Blocking {
     template <class... Args>
-    using ResultOf = std::remove_cvref_t<std::invoke_result_t<F&, Args&...>>;
+    using ResultOf = std::remove_cvref_t<BoxedResult<F, Args...>>;
 
 public:
     using Blocked = F;
@@ -48,7 +49,7 @@ private:
     template <class R, class... Args>
     static Task<R> call(std::shared_ptr<Shared> shared, Args&... args) {
         const auto thread = co_await shared->threads.acquire();
-        const auto invoke = [&]() -> R { return std::invoke(shared->f, args...); };
+        const auto invoke = [&]() -> R { return invoke_boxing(shared->f, args...); };
         co_return co_await process_wide<BlockingThreads>().run(invoke);
     }
 

@@ -5,6 +5,7 @@
 #include <lend/pool/core/slot.hpp>
 #include <lend/pool/work/use.hpp>
 #include <new>
+#include <stdexcept>
 #include <type_traits>
 
 // The typed edge of the pool. Each hook is erased here to a function of a slot, so that the rest of
@@ -24,7 +25,8 @@ struct ResourceHookKind;
 /// Plain hooks may run on several threads at once, each for a different resource.
 template <class Resource, class Failure, class... Key>
 struct Hooks {
-    /// Gives `Resource` or `Result<Resource, Failure>`, directly or as an awaitable.
+    /// Gives `Resource` or `Result<Resource, Failure>`, directly or as an awaitable. One that
+    /// cannot be moved is given directly, or as a `std::unique_ptr` in any of those ways.
     Hook<OpenHookKind<Resource, Failure, Key...>> open{};
     /// `bool(Resource&)`, on return and before an idle resource is lent. False drops it. By default
     /// it is the resource's own `is_clean`, if it has one.
@@ -55,6 +57,11 @@ public:
             if (is_unset(f)) return;
             if constexpr (Awaitable<decltype(Kind::call(f, std::declval<Slot&>()))>) {
                 erased_.blocks = requires { typename F::Blocked; };
+                if constexpr (requires { typename F::MayBeNeedless; }) {
+                    erased_.is_needless = [test = f.is_needless](Slot& slot) {
+                        return Kind::call(test, slot);
+                    };
+                }
                 erased_.awaitable = [f = std::move(f)](Slot& slot) mutable {
                     return await(f, slot);
                 };
@@ -111,33 +118,43 @@ struct OpenHookKind {
         static_assert(callable,
                       "lend: open takes no argument in a Pool, and (const Key&) in a KeyedPool");
         if constexpr (callable) {
-            return opens<typename Outcome<std::invoke_result_t<F&, const Key&...>>::type>();
+            return opens<typename Outcome<BoxedResult<F, const Key...>>::type>();
         }
         return false;
     }
 
     template <class F>
     static decltype(auto) call(F& f, Slot& slot) {
-        return std::invoke(f, key_of<Key>(*slot.group)...);
+        return invoke_boxing(f, key_of<Key>(*slot.group)...);
     }
 
     template <class R>
     static bool conclude(R&& outcome, Slot& slot) {
         auto& resource = SlotOf<Resource>::resource_in(slot);
         if constexpr (!is_outcome<std::remove_cvref_t<R>>) {
-            resource.emplace(std::forward<R>(outcome));
+            keep(resource, std::forward<R>(outcome));
         } else if (outcome) {
-            resource.emplace(*std::forward<R>(outcome));
+            keep(resource, *std::forward<R>(outcome));
         } else {
             slot.hook.fault = fault_of<Failure>(std::forward<R>(outcome).error());
         }
         if constexpr (FollowsItsUse<Resource>) {
             if (resource) Use<Resource>::opened(*resource);
         }
-        return resource.has_value();
+        return slot.has_resource();
     }
 
 private:
+    template <class T>
+    static void keep(Box<Resource>& box, T&& opened) {
+        if constexpr (Immovable<Resource>) {
+            box = std::forward<T>(opened);
+            if (!box) throw std::logic_error("lend: open gave a null pointer");
+        } else {
+            box.emplace(std::forward<T>(opened));
+        }
+    }
+
     template <class R>
     static constexpr bool is_outcome = is_result<R> && !std::is_same_v<R, Resource>;
 
@@ -156,10 +173,19 @@ private:
 
     template <class T>
     static constexpr bool is_resource() {
-        static_assert(std::is_convertible_v<T, Resource>,
-                      "lend: open must return Resource or Result<Resource, Failure>, "
-                      "directly or as a Task");
-        return std::is_convertible_v<T, Resource>;
+        if constexpr (Immovable<Resource>) {
+            constexpr bool fits = std::is_convertible_v<T, Box<Resource>>;
+            static_assert(
+                fits,
+                "lend: this resource cannot be moved, so open must return the Resource "
+                "itself, or a std::unique_ptr<Resource>, which may be in a Result or a Task");
+            return fits;
+        } else {
+            static_assert(std::is_convertible_v<T, Resource>,
+                          "lend: open must return Resource or Result<Resource, Failure>, "
+                          "directly or as a Task");
+            return std::is_convertible_v<T, Resource>;
+        }
     }
 };
 

@@ -11,7 +11,7 @@ namespace lend {
 
 /// A pool for each key, under one total. It closes another key's resource to make room for an
 /// older caller, and forgets the keys that hold nothing. `maximum` and `resize` mean the total.
-template <detail::Hashable Key, std::move_constructible Resource, class Failure = std::error_code>
+template <detail::Hashable Key, std::destructible Resource, class Failure = std::error_code>
 class KeyedPool : public detail::Handle<Failure>,
                   public detail::Lending<KeyedPool<Key, Resource, Failure>, Resource, Key> {
     template <class Options>

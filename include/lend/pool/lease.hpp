@@ -79,6 +79,7 @@ public:
 
     /// Takes the resource out of the pool and frees its slot. The `close` hook does not run.
     [[nodiscard]] Resource detach() {
+        static_assert(!detail::Immovable<Resource>, "lend: detach moves the resource");
         Resource taken(std::move(resource()));
         end(DropReason::detached);
         return taken;

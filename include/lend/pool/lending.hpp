@@ -7,6 +7,17 @@
 
 namespace lend::detail {
 
+/// Stands for a lease, whether that is taken by value or by reference.
+template <class Resource>
+struct AnyLease {
+    operator Lease<Resource>&() const&;
+    operator Lease<Resource>() const&&;
+};
+
+template <class Work, class Resource>
+concept WorkOnLease =
+    !WorkOn<Work, Resource> && std::invocable<std::decay_t<Work>&, AnyLease<Resource>>;
+
 /// The `with` of `Pool`, `KeyedPool` and `Balancer`. `Key` is absent but in a `KeyedPool`. `Self`
 /// has a `share_` that keeps it running, and a static `request` that describes an acquire from one.
 template <class Self, class Resource, class... Key>
@@ -41,6 +52,12 @@ class Lending {
     template <class Options, class Work, class Judge = NoJudge>
     using Call = With<Lender<Options>, std::decay_t<Work>, std::decay_t<Judge>>;
 
+    /// What `with` would have given, so that no second error follows the first.
+    template <class Work>
+    using Mistaken =
+        Call<NoOptions,
+             std::invoke_result_t<std::decay_t<Work>&, AnyLease<Resource>> (*)(Resource&)>;
+
 public:
     /// Acquires, runs `work` on the resource where the caller runs, and gives it back if that
     /// succeeds. After an error, an exception or a cancellation the lease is unsettled. It keeps a
@@ -71,6 +88,16 @@ public:
         return {lender(key..., options, place), std::forward<Work>(work),
                 std::forward<Judge>(judge)};
     }
+
+    // Only to explain a mistake.
+#define LEND_DETAIL_WANTS_LEASE \
+    LEND_DETAIL_UNAVAILABLE("the work of with takes the Resource&; with itself ends the Lease")
+    template <WorkOnLease<Resource> Work>
+    LEND_DETAIL_WANTS_LEASE Mistaken<Work> with(const Key&..., Work&&, auto&&...) const;
+    template <WorkOnLease<Resource> Work>
+    LEND_DETAIL_WANTS_LEASE Mistaken<Work> with(const Key&..., AcquireOptions, Work&&,
+                                                auto&&...) const;
+#undef LEND_DETAIL_WANTS_LEASE
 
 private:
     template <CallerOptions Options>

@@ -12,7 +12,7 @@ namespace lend {
 /// A copyable, thread-safe handle; destroying the last one stops the pool. `stop`, `drain`, `stats`
 /// and the other members that it shares with `KeyedPool` are in handle.hpp, and `with` is in
 /// lending.hpp.
-template <std::move_constructible Resource, class Failure = std::error_code>
+template <std::destructible Resource, class Failure = std::error_code>
 class Pool : public detail::Handle<Failure>,
              public detail::Lending<Pool<Resource, Failure>, Resource> {
     template <class Options>

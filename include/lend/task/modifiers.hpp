@@ -41,6 +41,9 @@ inline void require_plain_thread() {
     throw std::logic_error("lend: wait() would block an executor; use co_await");
 }
 
+template <class D>
+concept GivesResult = is_result<typename D::Value>;
+
 /// Lets other libraries' coroutines await a description.
 template <class Self>
 class AwaitableAnywhere {
@@ -68,6 +71,21 @@ public:
     auto operator()(Frame* frame) const {
         return refuse_asio_frame(frame);
     }
+
+    // Only to explain a mistake: these are what the `Result` of a wait has.
+#define LEND_DETAIL_NOT_AWAITED \
+    LEND_DETAIL_UNAVAILABLE("this has not been awaited; write co_await before the call")
+    template <GivesResult D = Self>
+    LEND_DETAIL_NOT_AWAITED explicit operator bool() const;
+    template <GivesResult D = Self>
+    LEND_DETAIL_NOT_AWAITED typename D::Value::value_type* operator->() const;
+    template <GivesResult D = Self>
+    LEND_DETAIL_NOT_AWAITED auto operator*() const -> decltype(*std::declval<typename D::Value>());
+    template <GivesResult D = Self>
+    LEND_DETAIL_NOT_AWAITED typename D::Value::value_type value() const;
+    template <GivesResult D = Self>
+    LEND_DETAIL_NOT_AWAITED typename D::Value::error_type error() const;
+#undef LEND_DETAIL_NOT_AWAITED
 
 protected:
     Self take() { return consume(static_cast<Self&>(*this)); }

@@ -10,6 +10,7 @@
 boost::asio::awaitable<void> in_asio(lend::Pool<int> pool) { auto lease = co_await pool.acquire(); }
 #endif
 
+#include <mutex>
 #include <string>
 #include <type_traits>
 
@@ -55,6 +56,19 @@ lend::Task<> use(lend::Pool<int> pool, [[maybe_unused]] std::string text) {
     [[maybe_unused]] auto copy = lease;
 #elif defined(IGNORE)
     pool.acquire();
+#elif defined(UNAWAITED)
+    auto unawaited = pool.acquire().within(std::chrono::seconds(1));
+    unawaited->give_back();
+#elif defined(UNAWAITED_TEST)
+    if (!pool.with([](int& number) { return number; })) co_return;
+#elif defined(UNAWAITED_VALUE)
+    [[maybe_unused]] const int number = parse().value();
+#elif defined(LEASE)
+    const auto done = co_await pool.with([](lend::Lease<int>& own) { return own.resource(); });
+#elif defined(LEASE_BY_VALUE)
+    const auto done = co_await pool.with({.tag = 1}, [](lend::Lease<int>) {});
+#elif defined(IMMOVABLE)
+    const auto locks = lend::Pool<std::mutex>::of(1, [] { return 1; });
 #elif defined(TEMPORARY_KEY)
     const auto keyed = lend::KeyedPool<Name, int>::of(1, 1, [](const Name&) { return 1; });
     auto other = co_await keyed.acquire(Name{text});

@@ -5,6 +5,7 @@
 #include <exception>
 #include <lend/base/containers/ordered_list.hpp>
 #include <lend/base/place.hpp>
+#include <lend/pool/core/boxing.hpp>
 #include <lend/pool/core/watcher.hpp>
 #include <lend/pool/error.hpp>
 #include <lend/pool/options.hpp>
@@ -200,11 +201,13 @@ struct SlotOf final : Slot {
     static constexpr bool can_be_lost =
         requires(Resource& one, Function<void()> f) { on_loss(one, f); };
 
-    [[nodiscard]] static std::optional<Resource>& resource_in(Slot& slot) noexcept {
+    [[nodiscard]] static Box<Resource>& resource_in(Slot& slot) noexcept {
         return static_cast<SlotOf&>(slot).resource;
     }
 
-    [[nodiscard]] bool has_resource() const noexcept override { return resource.has_value(); }
+    [[nodiscard]] bool has_resource() const noexcept override {
+        return static_cast<bool>(resource);
+    }
     void destroy_resource() noexcept override { resource.reset(); }
 
     bool call_on_loss([[maybe_unused]] Function<void()> f) noexcept override {
@@ -212,7 +215,7 @@ struct SlotOf final : Slot {
         return true;
     }
 
-    std::optional<Resource> resource;
+    Box<Resource> resource;
 };
 
 /// A user's hook as a function of a slot: plain, awaitable or absent. It answers whether it passed.
@@ -228,6 +231,7 @@ struct SlotHook {
 
     Function<bool(Slot&)> plain;
     Function<Task<bool>(Slot&)> awaitable;
+    Function<bool(Slot&)> is_needless{};  // lend's own awaitable reset can say so without a job
     bool blocks = false;    // it is awaitable through `blocking`, so nothing can cancel it
     bool is_brief = false;  // it is lend's own and plain, and so may run on the background thread
 };
