@@ -49,6 +49,23 @@ TEST_CASE("a pool whose holders all wait for a second lease reports its oldest l
     CHECK((reports.ages[0] >= 30s && reports.ages[0] < 31s));
 }
 
+TEST_CASE("a pool that never gets a lease back says so once") {
+    const bool is_keyed = GENERATE(false, true);
+    const int given_back = GENERATE(-1, 0, 50);
+    std::vector<std::string> reports;
+    const auto note = [&reports](const Event& event) {
+        if (event.kind == Event::Kind::leak) reports.emplace_back(event.text);
+    };
+    const auto plain = Pool<int>::of({.observer = note}, [] { return 0; });
+    const auto keyed = KeyedPool<int, int>::of(10, {.observer = note}, {.open = std::negate()});
+    for (int i = 0; i < 300; ++i) {
+        CHECK(std::ssize(reports) == (given_back < 0 && i >= 100 ? 1 : 0));
+        auto lease = is_keyed ? keyed.acquire(i).wait() : plain.acquire().wait();
+        if (i == given_back) lease->give_back();
+    }
+    CHECK((reports.empty() || mentions(reports[0], "ended without give_back()")));
+}
+
 TEST_CASE("a queue that moves is no stall however long it stands") {
     Simulator simulator;
     Reports reports;

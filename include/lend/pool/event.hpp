@@ -57,7 +57,7 @@ struct Event {
         dropped,      // duration: the resource's age; reason; text: what a hook threw
         timed_out,    // duration: the limit; error; text; file and line
         rejected,     // error: `overloaded` or `unavailable`; text; file and line
-        leak,         // duration: the lease's age; file and line; text: if the pool has stalled
+        leak,  // duration: the lease's age; file and line; text: if the whole pool is at fault
     };
 
     Kind kind = Kind::opened;

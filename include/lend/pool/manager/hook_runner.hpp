@@ -65,23 +65,23 @@ public:
         state_.tell(event);
     }
 
-    /// With no observer to hear it, a leak goes to stderr. So does the oldest lease of a stall.
-    void tell_of_leak(const CallerInfo& lease, bool has_stalled = false) const noexcept try {
-        const char* const stall =
-            has_stalled ? "callers are waiting, and no lease has ended for 30 s" : "";
+    /// With no observer to hear it, a leak goes to stderr. A `remark` says what is wrong with the
+    /// whole pool, of which the lease is an example.
+    void tell_of_leak(const CallerInfo& lease, const char* remark = "",
+                      bool has_ended = false) const noexcept try {
         state_.tell({.kind = Event::Kind::leak,
                      .duration = lease.age,
-                     .text = stall,
+                     .text = remark,
                      .file = lease.place.file,
                      .line = lease.place.line,
                      .resource = lease.resource,
                      .tag = lease.tag,
                      .key = view_of(lease.key)});
         if (state_.observer) return;
-        std::fprintf(
-            stderr, "lend: pool \"%s\": %s%sthe lease taken at %s has been held for %g s\n",
-            escaped(state_.name).c_str(), stall, has_stalled ? "; " : "", text_of(lease).c_str(),
-            std::chrono::duration<double>(lease.age.to_chrono()).count());
+        std::fprintf(stderr, "lend: pool \"%s\": %s%sthe lease taken at %s %s held for %g s\n",
+                     escaped(state_.name).c_str(), remark, *remark != 0 ? "; " : "",
+                     text_of(lease).c_str(), has_ended ? "was" : "has been",
+                     std::chrono::duration<double>(lease.age.to_chrono()).count());
     } catch (...) {  // NOLINT(bugprone-empty-catch): there is no memory to say it with
     }
 

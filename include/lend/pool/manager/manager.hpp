@@ -5,6 +5,7 @@
 #include <lend/pool/core/validation.hpp>
 #include <lend/pool/manager/blocked_waits.hpp>
 #include <lend/pool/manager/caller_steps.hpp>
+#include <lend/pool/manager/forgetting.hpp>
 #include <lend/pool/manager/job_host.hpp>
 #include <new>
 
@@ -83,12 +84,16 @@ private:
                              bool was_given_back) noexcept override {
         if (was_given_back && verdict == DropReason::none && GiveBack::keep_counted(state, slot))
             return;
+        const std::optional<CallerInfo> forgotten =
+            verdict == DropReason::unsettled ? forgetting_.note_unsettled(slot) : std::nullopt;
+        const std::shared_ptr<State> self = forgotten ? slot.state : nullptr;
         update(std::move(locked), [&] {
             tell_watcher_of(slot);
             slot.enter(Stage::loose);
             if (was_given_back) outcomes.note_give_back(slot);
             outcomes.route(slot, verdict);
         });
+        if (forgotten) hooks_.tell_of_leak(*forgotten, ForgettingFinder::remark, true);
     }
 
     [[gnu::cold]] void reset_at_home(Locked locked, Slot& slot) noexcept override {
@@ -205,6 +210,7 @@ private:
         return state.clock.read_exactly(current_loop());
     }
 
+    ForgettingFinder forgetting_{inventory};
     CallerSteps steps_{inventory, admission, outcomes, planner_};
     HomeRequest last_stop_{state.lock, [this] { stop(); }};
 };

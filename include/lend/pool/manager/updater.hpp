@@ -112,7 +112,9 @@ private:
             std::move(locked).unlock();
 
             effects.wakes.fire();
-            if (stalled) hooks_.tell_of_leak(*stalled, true);
+            if (stalled)
+                hooks_.tell_of_leak(*stalled,
+                                    "callers are waiting, and no lease has ended for 30 s");
             effects.old_fault = nullptr;
             while (Slot* const slot = effects.dead_slots.pop()) {
                 std::unique_ptr<Slot> owned(slot);
