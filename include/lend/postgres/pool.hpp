@@ -39,6 +39,23 @@ Task<pg::Result<pg::Connection>> open_with(Text text, pg::Options options) {
     }
 }
 
+struct ResetHook {
+    struct MayBeNeedless {
+        bool operator()(pg::Connection& connection) const noexcept {
+            const SharedSession::Self& session = Access::session_of(connection);
+            return !is_whole && session && session->has_nothing_to_undo();
+        }
+
+        bool is_whole;
+    };
+
+    Task<bool> operator()(pg::Connection& connection) const {
+        return SharedSession::reset(Access::session_of(connection), is_needless.is_whole);
+    }
+
+    MayBeNeedless is_needless;
+};
+
 template <class... Key, class Source>
 [[nodiscard]] Hooks<pg::Connection, pg::Error, Key...> hooks_for(Source source,
                                                                  pg::Options options) {
@@ -53,11 +70,7 @@ template <class... Key, class Source>
                 [](pg::Connection& connection) {
                     return SharedSession::ping(Access::session_of(connection));
                 },
-            .reset =
-                [options](pg::Connection& connection) {
-                    return SharedSession::reset(Access::session_of(connection),
-                                                options.reset == pg::Reset::session);
-                },
+            .reset = ResetHook{{options.reset == pg::Reset::session}},
             .close =
                 [](pg::Connection& connection) {
                     return SharedSession::await_stopper(Access::session_of(connection));

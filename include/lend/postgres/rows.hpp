@@ -20,8 +20,7 @@ struct AsRows;
 template <class T>
 constexpr bool is_readable() noexcept {
     constexpr bool fits = Decodable<Present<T>>;  // a concept would add its own explanation
-    static_assert(fits,
-                  "lend: this type has no codec; specialise lend::pg::Codec<T> with decode");
+    static_assert(fits, "lend: this type has no codec; specialise lend::pg::Codec<T> with decode");
     return fits;
 }
 

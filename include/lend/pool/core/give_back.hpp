@@ -48,29 +48,31 @@ private:
     /// The user's code comes before the lock.
     [[gnu::noinline]] static void with_options(State& state, Slot& slot, bool is_locked) noexcept {
         DropReason verdict = DropReason::none;
+        bool resets = state.resets;
         if (!is_locked) {
             if (state.is_inherited) return;
             if (state.observer) state.tell_of_return(slot);
-            if (!state.resets) verdict = state.ask_reusable(slot);  // else it follows the reset
+            resets = state.needs_reset(slot);
+            if (!resets) verdict = state.ask_reusable(slot);  // else it follows the reset
             state.lock.lock();
         }
         Loop* const loop = current_loop();
         if (state.is_bare_at(loop))
             return take_back<true>(Locked::adopt(state.lock), state, slot, verdict, loop);
-        take_back<false>(Locked::adopt(state.lock), state, slot, verdict, loop);
+        take_back<false>(Locked::adopt(state.lock), state, slot, verdict, loop, resets);
     }
 
     template <bool Bare>
     [[gnu::always_inline]] static void take_back(Locked locked, State& state, Slot& slot,
-                                                 DropReason verdict, Loop* loop) noexcept {
+                                                 DropReason verdict, Loop* loop,
+                                                 bool resets = false) noexcept {
         // The lease is over.
         TimePoint now = state.read_clock<Bare>(loop);
         slot.group->totals.lease_ended(slot, now);
         state.unlend<Bare>(slot, now);
 
         // A plain `reset` runs here, with the lock released. Any other is a job.
-        if (!Bare && state.resets &&
-            (verdict = state.reason_to_drop(slot, now)) == DropReason::none) {
+        if (!Bare && resets && (verdict = state.reason_to_drop(slot, now)) == DropReason::none) {
             slot.enter(Stage::resetting);
             state.count(*slot.group, Stage::resetting, +1);
             if (state.hooks.reset.awaitable || (on_shared_thread() && !state.hooks.reset.is_brief))

@@ -78,6 +78,11 @@ public:
         return hooks.reusable.passes(slot) ? DropReason::none : DropReason::not_reusable;
     }
 
+    [[nodiscard, gnu::always_inline]] bool needs_reset(Slot& slot) const noexcept {
+        return resets && (!hooks.reset.is_needless || slot.lease.is_unsettled ||
+                          slot.lease.has_failed || !hooks.reset.is_needless(slot));
+    }
+
     /// The grant has reached its caller.
     [[gnu::always_inline]] void deliver(Slot& slot, const AcquireOptions* asked) const noexcept {
         slot.lease.deliver(asked);
@@ -336,7 +341,7 @@ private:
         bare_home_ = is_bare ? untimed_home_ : this;
     }
 
-    const bool asks_on_return_ = observer || (hooks.reusable && !resets);
+    const bool asks_on_return_ = observer || (hooks.reusable && !resets) || hooks.reset.is_needless;
     bool locks_first_;  // it neither asks on return, nor is confined
     std::atomic<bool> resets_unsettled_{false};
     std::atomic<Duration> acquire_timeout_{forever};

@@ -66,6 +66,8 @@ public:
     /// Whether the borrower may have run a LISTEN, for all that lend can tell.
     [[nodiscard]] bool may_listen() const noexcept { return may_listen_; }
 
+    void note_notifications() noexcept { may_listen_ = wire_.drop_notifications() || may_listen_; }
+
     // The commands.
 
     void queue() {
@@ -126,7 +128,8 @@ public:
     }
 
     Task<> unlisten() {
-        if (wire_.drop_notifications() || may_listen_) co_await wire_.insist("UNLISTEN *");
+        note_notifications();
+        if (may_listen_) co_await wire_.insist("UNLISTEN *");
         wire_.drop_notifications();
         may_listen_ = false;
     }

@@ -230,6 +230,14 @@ public:
         co_return !wire_.is_lost();
     }
 
+    /// Whether that would do nothing.
+    [[nodiscard]] bool has_nothing_to_undo() noexcept {
+        resetter_.note_notifications();
+        return wire_.is_idle() && !wire_.is_awaited() && wire_.status() == PQTRANS_IDLE &&
+               !resetter_.is_due() && !resetter_.may_listen() && !debts_.begin &&
+               !debts_.rollback && debts_.rollback_to == 0;
+    }
+
     /// Whether the next borrower can use it. It costs no round trip: a server says when it ends a
     /// session. A notification means that something listens, which only a reset could end.
     [[nodiscard]] bool is_clean() {

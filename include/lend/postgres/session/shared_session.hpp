@@ -153,6 +153,14 @@ public:
         return holder_ == Holder::nobody && session_.is_clean();
     }
 
+    /// Whether a `reset` that is not `whole` would do nothing.
+    [[nodiscard]] bool has_nothing_to_undo() noexcept {
+        const std::lock_guard guard(mutex_);
+        if (holder_ != Holder::nobody) return false;
+        pass_on_news();
+        return session_.has_nothing_to_undo();
+    }
+
     static Task<bool> ping(Self self) {
         const Turn turn(self);
         if (!turn) co_return false;
@@ -192,12 +200,12 @@ public:
     // For `with`.
 
     void begin_work() noexcept {
-        work_effect_ = nullptr;
-        is_in_work_ = true;
+        work_effect_.store(nullptr, std::memory_order_release);
+        is_in_work_.store(true, std::memory_order_release);
     }
 
     [[nodiscard]] const char* end_work() noexcept {
-        is_in_work_ = false;
+        is_in_work_.store(false, std::memory_order_release);
         return work_effect_;
     }
 
@@ -359,14 +367,14 @@ private:
 
     /// Tells the session what was said while someone else had it. For whoever has it now.
     void pass_on_news() noexcept {
-        if (const Level level = given_up_.exchange(none); level != none)
-            session_.give_up_transaction(level);
-        if (is_entering_pool_.exchange(false)) session_.enter_pool();
+        // There seldom is any, and to look costs far less than to exchange.
+        if (given_up_ != none) session_.give_up_transaction(given_up_.exchange(none));
+        if (is_entering_pool_ && is_entering_pool_.exchange(false)) session_.enter_pool();
     }
 
     void note_effect(Chain& chain, const char* effect) noexcept {
         chain.note_effect(effect);
-        if (effect != nullptr) work_effect_ = effect;
+        if (effect != nullptr) work_effect_.store(effect, std::memory_order_release);
     }
 
     /// To the caller of `with`, a lost connection means that all of the work may run again. It

@@ -12,6 +12,7 @@
 #include <chrono>
 #include <cstddef>
 #include <deque>
+#include <lend/base/platform/clock.hpp>
 #include <lend/io/stream/stream.hpp>
 #include <lend/postgres/libpq/waits.hpp>
 #include <lend/postgres/session/answers.hpp>
@@ -136,6 +137,7 @@ public:
             co_return lose(Errors::lost(ready.error().message()));
         pause_ = ready ? std::chrono::milliseconds(1) : std::min(2 * pause_, longest_pause);
         if (PQconsumeInput(get()) == 0) lose_to_libpq();
+        quiet_until_ = precise_now() + news_lasts;
     }
 
     /// After a call of libpq's has failed.
@@ -167,8 +169,11 @@ public:
 
     /// Reads what has arrived, with no wait. False if there is no end to it.
     bool take_in() {
+        const TimePoint now = precise_now();
+        if (expected_.empty() && now < quiet_until_) return true;
         for (int round = 0; round < 16; ++round) {
-            if (is_lost() || answers_.is_whole || nothing_to_read(PQsocket(get()))) return true;
+            if (is_lost() || answers_.is_whole) return true;
+            if (nothing_to_read(PQsocket(get()))) return quiet_until_ = now + news_lasts, true;
             consume_input();
         }
         return false;
@@ -230,6 +235,9 @@ public:
 
 private:
     static constexpr std::chrono::milliseconds longest_pause{512};
+    /// A socket that was read so lately is not asked again. A hang-up in that time is as if it had
+    /// still been on its way, which no asking could have shown.
+    static constexpr std::chrono::microseconds news_lasts{50};
 
     /// Has the kernel gather small writes: before libpq 17, each Sync is one.
     void cork(int is_on) const noexcept {
@@ -356,6 +364,7 @@ private:
     Arrays arrays_;
     std::optional<pg::Error> loss_;
     std::chrono::milliseconds pause_ = longest_pause;
+    TimePoint quiet_until_{};
     bool is_open_ = false;
     bool is_gathering_ = false;
     bool is_awaited_ = false;

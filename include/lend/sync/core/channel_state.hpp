@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <lend/base/result.hpp>
+#include <lend/task/loop/recycled.hpp>
 #include <lend/task/queue/queued.hpp>
 #include <lend/task/queue/wait_queue.hpp>
 #include <memory>
@@ -17,7 +18,7 @@ namespace lend::detail {
 
 /// Each item has a list node of its own, so that putting one back can never fail.
 template <class T>
-struct ItemNode : Link<> {
+struct ItemNode : Link<>, RecycledObject {
     std::optional<T> item;
     std::uint64_t number = 0;  // in the order of sending
 };
