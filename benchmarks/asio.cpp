@@ -194,8 +194,9 @@ Task job(Executor executor, Counter* counter) {
     return jobs.try_receive([&](error_code, Job received) { next = std::move(received); });
 }
 
-[[gnu::flatten]] bool try_give(ChannelOf<Job>& jobs, const Job& one) {
-    return jobs.try_send(error_code{}, one);
+template <class Items, class Item>
+[[gnu::flatten]] bool try_give(Items& items, const Item& one) {
+    return items.try_send(error_code{}, one);
 }
 
 Task work(ChannelOf<Job>& jobs) {
@@ -225,6 +226,33 @@ void run_task_pool(Trial& trial) {
     trial.time([&] { io.run(); });
 }
 
+template <class Items>
+Task produce(Executor, Items& items, Trial& trial) {
+    for (Timed pace(trial); pace.next();) {
+        if (!try_give(items, trial.counters.data()))
+            co_await items.async_send(error_code{}, trial.counters.data(), awaited);
+    }
+}
+
+template <class Items>
+Task consume(Executor, Items& items, Trial& trial) {
+    for (Timed pace(trial); pace.next();) {
+        Counter* counter = try_acquire(items);
+        if (!counter) counter = co_await items.async_receive(awaited);
+        ++counter->uses;
+    }
+}
+
+template <class Items>
+void run_channel(Trial& trial) {
+    asio::io_context io(std::same_as<Items, Channel> ? BOOST_ASIO_CONCURRENCY_HINT_UNSAFE : 1);
+    const auto executor = io.get_executor();
+    Items items(executor, job_queue_size);
+    asio::co_spawn(executor, produce(executor, items, trial), asio::detached);
+    asio::co_spawn(executor, consume(executor, items, trial), asio::detached);
+    trial.time([&] { io.run(); });
+}
+
 const Version version("asio", "Boost " BOOST_LIB_VERSION);
 
 const Enter entered[] = {
@@ -236,6 +264,8 @@ const Enter entered[] = {
     {"asio", redis, run_redis<Timed>, run_redis<Watched>},
     {"asio", thread_pool, run_thread_pool},
     {"asio", task_pool, run_task_pool},
+    {"asio", channel, run_channel<SharedChannel>},
+    {"asio-no-lock", channel, run_channel<Channel>},
 };
 
 }  // namespace

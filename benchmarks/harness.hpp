@@ -63,7 +63,8 @@ Results measure(const std::vector<Entry>& chosen, const Options& options);
 // instructions.cpp
 
 /// Per iteration of one round, which this program runs again under callgrind.
-double count_instructions(const Entry& entry, std::int64_t iterations);
+double count_instructions(const Entry& entry, std::int64_t iterations,
+                          const std::string& conninfo = {});
 /// Prints each budget with its count. False if any is exceeded.
 bool check_budgets();
 

@@ -1,5 +1,6 @@
 // A pool as an Asio coroutine uses it, beside a `concurrent_channel`. Both are written as most
-// programs would: the default executor type, `use_awaitable`, and a context that takes its locks.
+// programs would: the default executor type, `use_awaitable`, and a context that takes its locks
+// and has a socket, as a server's does.
 
 #include <lend/asio.hpp>
 #include <lend/pool.hpp>
@@ -52,6 +53,7 @@ asio::awaitable<void> use_pool(asio::io_context& io, Pool& pool, Trial& trial) {
 
 void run_channel(Trial& trial) {
     asio::io_context io(1);
+    const asio::ip::tcp::socket unused(io, asio::ip::tcp::v4());
     Channel channel(io, pool_size);
     for (Counter& counter : trial.counters) channel.try_send(error_code{}, &counter);
     for (int i = 0; i < trial.workload.callers; ++i)
@@ -76,6 +78,7 @@ Pool with_recipe(Trial& trial, lend::Executor& home) {
 template <auto make, bool limited = false>
 void run_pool(Trial& trial) {
     asio::io_context io(1);
+    const asio::ip::tcp::socket unused(io, asio::ip::tcp::v4());
     lend::AsioExecutor home(io.get_executor());
     Pool pool = make(trial, home);
     std::vector<lend::Lease<Counter*>> all;

@@ -18,20 +18,21 @@
 
 namespace bench {
 
-double count_instructions(const Entry& entry, std::int64_t iterations) {
+double count_instructions(const Entry& entry, std::int64_t iterations,
+                          const std::string& conninfo) {
     const std::string workload(entry.workload->name);
     std::string path = std::filesystem::temp_directory_path() / "callgrind.out.XXXXXX";
     const int fd = ::mkstemp(path.data());
     if (fd < 0) throw std::system_error(errno, std::generic_category(), path);
     ::close(fd);
 
-    // Valgrind 3.19 lets no other thread run while one waits on a ring. Nothing here does I/O.
-    const bool ran =
-        Child({"env", "LEND_BACKEND=epoll", "valgrind", "--quiet", "--tool=callgrind",
-               "--instr-atstart=no", "--callgrind-out-file=" + path,
-               std::filesystem::read_symlink("/proc/self/exe"), "--once", "--workload", workload,
-               "--contestant", entry.contestant, "--iterations", std::to_string(iterations)})
-            .finish();
+    // Valgrind 3.19 lets no other thread run while one waits on a ring.
+    const bool ran = Child({"env", "LEND_BACKEND=epoll", "valgrind", "--quiet", "--tool=callgrind",
+                            "--instr-atstart=no", "--callgrind-out-file=" + path,
+                            std::filesystem::read_symlink("/proc/self/exe"), "--once", "--workload",
+                            workload, "--contestant", entry.contestant, "--iterations",
+                            std::to_string(iterations), "--postgres=" + conninfo})
+                         .finish();
     double total = 0;
     std::ifstream profile(path);
     for (std::string line; std::getline(profile, line);) {

@@ -140,7 +140,7 @@ Results measure(const std::vector<Entry>& chosen, const Options& options) {
     for (Row& row : rows) {
         if (!row.entry.workload->counted) continue;
         show_progress("counting the instructions of " + name_of(row.entry));
-        row.instructions = count_instructions(row.entry, row.iterations);
+        row.instructions = count_instructions(row.entry, row.iterations, options.postgres);
     }
     show_progress("");
     return results;

@@ -1,9 +1,6 @@
 // A row by its primary key, through a pool, a pipeline and pgbench, each on one thread.
 // benchmarks/run makes the table.
 
-#include <utility>
-
-#include <lend/asio.hpp>
 #include <lend/lend.hpp>
 #include <lend/postgres.hpp>
 
@@ -12,6 +9,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "child.hpp"
@@ -21,7 +19,6 @@
 namespace bench::with_postgres {
 namespace {
 
-namespace asio = boost::asio;
 namespace pg = lend::pg;
 using lend::Task;
 using Three = std::tuple<pg::Rows, pg::Rows, pg::Rows>;
@@ -146,36 +143,6 @@ void run_slow_pipeline(Trial& trial) {
     measure(trial, [&pipeline](int id) { return pipeline.query(find_slowly, id); });
 }
 
-asio::awaitable<void> asio_caller(const pg::Pool& pool, Trial& trial) {
-    for (Timed pace(trial); pace.next();) {
-        const int id = next_id();
-        const auto find = [id](pg::Connection& db) { return as_text(db, id); };
-        const auto rows = co_await pool.with(find);
-        if (is_right(id, rows.value())) ++trial.counters[0].uses;
-    }
-}
-
-/// As `measure` with `as_text`, but the callers are Asio's coroutines, and the home is there.
-void run_in_asio(Trial& trial) {
-    asio::io_context io(1);
-    lend::AsioExecutor home(io.get_executor());
-    const pg::Pool pool = pg::pool(conninfo_of(trial), {.maximum = pool_size, .home = &home});
-    const auto crowd = [&](Trial& counted) {
-        int running = counted.workload.callers;
-        const auto end = [&](const std::exception_ptr& error) {
-            if (error) std::rethrow_exception(error);
-            if (--running == 0) io.stop();
-        };
-        for (int i = 0; i < counted.workload.callers; ++i)
-            asio::co_spawn(io, asio_caller(pool, counted), end);
-        io.restart();
-        io.run();
-    };
-    Trial warming{.workload = trial.workload, .iterations_per_caller = 48};
-    crowd(warming);
-    trial.time([&] { crowd(trial); });
-}
-
 /// The count and the time are pgbench's own. It has a client for each connection, and reads no
 /// reply.
 void run_pgbench(Trial& trial) {
@@ -230,7 +197,6 @@ const Enter entered[] = {
     {"lend", postgres, run_text_pool<as_text>},
     {"lend-statement", postgres, run_statement_pool<as_statement>},
     {"lend-no-reset", postgres, run_pool_with_no_reset},
-    {"lend-asio", postgres, run_in_asio},
     {"pgbench", {&postgres, &three_64, &three_512, &far_64, &far_512}, run_pgbench},
     {"lend", postgres_1ms, run_text_pool<as_text>},
     {"lend-three", postgres_1ms, run_statement_pool<thrice>},

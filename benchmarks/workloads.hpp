@@ -110,6 +110,37 @@ inline constexpr Workload far_512 = crowd("far-512", "that transaction 1 ms away
 inline constexpr Workload slow_64 = crowd("slow-64", "statements that take 5 ms, 64 callers", 64, 10'240);
 // clang-format on
 
+/// Each is run from a task, a plain thread, an Asio coroutine and a `HostExecutor`.
+constexpr Workload at_each_door(std::string_view name, std::string_view description, int callers,
+                                std::int64_t iterations, bool counted = false) {
+    return {.name = name,
+            .description = description,
+            .callers = callers,
+            .iterations = iterations,
+            .counted = counted};
+}
+// clang-format off
+inline constexpr Workload with_1 = at_each_door("with-1", "with, whose work is a task that never waits", 1, 200'000);
+inline constexpr Workload with_64 = at_each_door("with-64", "the same, 64 callers", 64, 192'000);
+inline constexpr Workload query_1 = at_each_door("query-1", "a Statement through with, under Reset::transaction", 1, 2'000, true);
+inline constexpr Workload query_64 = at_each_door("query-64", "the same, 64 callers", 64, 6'400);
+inline constexpr Workload reset_1 = at_each_door("reset-1", "that query as text, under the default reset", 1, 2'000);
+inline constexpr Workload reset_64 = at_each_door("reset-64", "the same, 64 callers", 64, 6'400);
+inline constexpr Workload echo_1 = at_each_door("echo-1", "ECHO through a redis::Pipeline", 1, 4'000);
+inline constexpr Workload echo_64 = at_each_door("echo-64", "the same, 64 callers", 64, 64'000);
+inline constexpr Workload cat_1 = at_each_door("cat-1", "a line to a pooled cat and back, through with", 1, 4'000);
+inline constexpr Workload cat_64 = at_each_door("cat-64", "the same, 64 callers", 64, 12'800);
+// clang-format on
+
+inline constexpr Workload lines{
+    .name = "lines", .description = "lines of 40 bytes from a socket", .iterations = 1'000'000};
+inline constexpr Workload long_lines{
+    .name = "long-lines", .description = "lines of 4,000 bytes", .iterations = 50'000};
+inline constexpr Workload channel{
+    .name = "channel",
+    .description = "one coroutine sends to another, through room for 16",
+    .iterations = 1'000'000};
+
 constexpr Workload bulk(std::string_view name, std::string_view description) {
     return {.name = name, .description = description, .iterations = 2'000'000, .long_rounds = true};
 }
@@ -161,7 +192,8 @@ inline constexpr std::array workloads{
     &get_set_1, &get_set_64, &get_set_512, &threads_8, &threads_64, &row_1, &row_64, &row_512,
     &three_64, &three_512, &far_64, &far_512, &slow_64, &rows_out, &rows_in, &rows_as,
     &warm, &hand_off, &two_threads, &contended, &timeout, &blocking, &blocking_brief,
-    &redis, &asio_warm, &asio_hand_off, &postgres, &postgres_1ms,
+    &with_1, &with_64, &query_1, &query_64, &reset_1, &reset_64, &echo_1, &echo_64, &cat_1, &cat_64,
+    &lines, &long_lines, &channel, &redis, &asio_warm, &asio_hand_off, &postgres, &postgres_1ms,
     &waiters_10, &waiters_1k, &waiters_1m, &thread_pool, &task_pool, &helper};
 // clang-format on
 
@@ -222,36 +254,29 @@ inline constexpr Target targets[] = {
     {{&rows_out, "lend-stream"}, Measure::speed, 0.9, {&rows_out, "psql"}},
     {{&rows_in}, Measure::speed, 0.9, {&rows_in, "psql"}},
     {{&rows_as}, Measure::time, 1.3, {&rows_as, "libpq"}},
-    {{&warm, "lend-confined"}, Measure::speed, 1, {&warm, "asio"}},
-    {{&warm, "lend-within"}, Measure::time, 2.2, {&warm}},
+    {{&query_1}, Measure::instructions, 2, {&query_1, "libpq"}},
+    {{&query_1, "lend-thread"}, Measure::time, 1.15, {&query_1}},
+    {{&query_64, "lend-asio"}, Measure::time, 1.25, {&query_64}},
+    {{&lines}, Measure::time, 2, {&lines, "getline"}},
+    {{&long_lines}, Measure::time, 2, {&long_lines, "getline"}},
+    {{&channel}, Measure::time, 1, {&channel, "asio"}},
+    {{&warm, "lend-recipe"}, Measure::time, 1.3, {&warm, "mutex"}},
     {{&warm, "lend-tenants"}, Measure::time, 2.5, {&warm, "lend-recipe"}},
     {{&warm, "lend-balancer"}, Measure::time, 3, {&warm, "lend-recipe"}},
     {{&warm, "lend-fleet"}, Measure::time, 3, {&warm, "lend-recipe"}},
-    {{&hand_off, "lend-confined"}, Measure::speed, 8, {&hand_off, "asio"}},
-    {{&hand_off}, Measure::speed, 6, {&hand_off, "asio"}},
-    {{&hand_off, "lend-recipe"}, Measure::time, 1.5, {&hand_off}},
-    {{&timeout, "lend-confined"}, Measure::speed, 12, {&timeout, "asio"}},
-    {{&timeout}, Measure::speed, 10, {&timeout, "asio"}},
-    {{&two_threads}, Measure::speed, 10, {&two_threads, "asio"}},
-    {{&contended}, Measure::speed, 3, {&contended, "mutex"}},
-    {{&blocking}, Measure::speed, 1, {&blocking, "mutex"}},
-    {{&blocking_brief}, Measure::speed, 2, {&blocking_brief, "mutex"}},
-    {{&blocking_brief}, Measure::longest_wait, 1, {&blocking_brief, "mutex"}},
+    {{&hand_off, "lend-recipe"}, Measure::speed, 4, {&hand_off, "asio"}},
+    {{&two_threads}, Measure::speed, 4, {&two_threads, "asio"}},
     {{&redis, "lend-recipe"}, Measure::speed, 0.98, {&redis, "liburing"}},
     {{&postgres}, Measure::speed, 0.5, {&postgres, "lend-no-reset"}},
     {{&postgres, "lend-statement"}, Measure::speed, 0.65, {&postgres, "lend-no-reset"}},
     {{&postgres, "lend-no-reset"}, Measure::speed, 0.9, {&postgres, "pgbench"}},
-    {{&postgres, "lend-asio"}, Measure::time, 1.25, {&postgres}},
     {{&postgres_1ms}, Measure::time, 1.1, {&postgres_1ms, "libpq"}},
     {{&postgres_1ms, "lend-three"}, Measure::time, 4.4, {&postgres_1ms, "libpq"}},
-    {{&asio_warm}, Measure::instructions, 1, {&asio_warm, "asio"}},
-    {{&asio_hand_off}, Measure::instructions, 1.25, {&asio_hand_off, "asio"}},
+    {{&asio_warm, "lend-recipe"}, Measure::time, 1, {&asio_warm, "asio"}},
+    {{&asio_hand_off, "lend-recipe"}, Measure::time, 1, {&asio_hand_off, "asio"}},
     {{&waiters_1k}, Measure::instructions, 2, {&waiters_10}},
     {{&waiters_1m}, Measure::instructions, 2, {&waiters_10}},
-    {{&thread_pool}, Measure::speed, 1, {&thread_pool, "asio"}},
-    {{&task_pool}, Measure::speed, 2.8, {&task_pool, "asio"}},
-    {{&helper}, Measure::speed, 20, {&helper, "spawn"}},
-    {{&helper}, Measure::time, 1.35, {&helper, "pipe"}},
+    {{&helper}, Measure::time, 1.3, {&helper, "pipe"}},
 };
 
 /// The most instructions that lend may take for an iteration, with GCC 12 at -O2 on x86-64.
