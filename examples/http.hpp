@@ -41,6 +41,7 @@ public:
             for (char& letter : line)
                 letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
             if (line.starts_with("content-length:")) std::istringstream(line.substr(15)) >> unread_;
+            is_sized = is_sized && !line.starts_with("transfer-encoding:");
             if (line == "expect: 100-continue")
                 LEND_CO_TRY(co_await client_.write_all("HTTP/1.1 100 Continue\r\n\r\n"));
         }
@@ -85,6 +86,7 @@ public:
 
     std::string method;
     std::vector<std::string> path;
+    bool is_sized = true;  // its body, if it has one, comes with a Content-Length
 
 private:
     static std::string head(int status) {
@@ -104,7 +106,8 @@ inline lend::Task<> answer(lend::Socket client, const Route& route) {
     Request request(std::move(client));
     const lend::Result<void> read = co_await request.read_head().within(std::chrono::seconds(10));
     if (!read) co_return;
-    Response response = co_await route(request);
+    Response response(411, "a body needs a Content-Length\n");
+    if (request.is_sized) response = co_await route(request);
     co_await request.finish(std::move(response));
 }
 

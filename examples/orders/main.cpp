@@ -8,6 +8,7 @@
 #include <lend/postgres.hpp>
 #include <lend/prometheus.hpp>
 #include <lend/redis.hpp>
+#include <lend/sync.hpp>
 
 #include <cstdlib>
 #include <iostream>
@@ -109,7 +110,7 @@ private:
     }
 
     /// A tenant that is busy waits behind the others.
-    static lend::AcquireOptions as(const std::string& tenant) {
+    static lend::AcquireOptions turn_of(const std::string& tenant) {
         return {.tenant = std::hash<std::string>()(tenant)};
     }
 
@@ -125,9 +126,12 @@ private:
                                                  tenant, id, item, quantity));
             co_return order.empty() ? http::Response(409, "not in stock\n") : show_order(order);
         };
-        co_return co_await primary_.with(as(tenant), [&](pg::Connection& db) {
-            return db.transaction({.isolation = pg::Isolation::serializable, .attempts = 10}, body);
+        auto placed = co_await primary_.with(turn_of(tenant), [&](pg::Connection& db) {
+            return db.transaction({.isolation = pg::Isolation::serializable, .attempts = 30}, body);
         });
+        // Its client may ask for the count before the notification has come.
+        if (placed && placed->status == 200) ++changes_[item];
+        co_return placed;
     }
 
     /// A read may run twice, so one that gets no answer goes to another connection or server.
@@ -193,8 +197,11 @@ private:
 
     /// COPY takes no values, so the tenant goes as a setting of the transaction.
     Answer copy(http::Request& request) {
-        const auto give = [&request] { return request.read_part(); };
-        const auto take = [&request](std::string_view part) { return request.write_part(part); };
+        LEND_CO_TRY(const lend::Permit turn, co_await transfers_.acquire().within(10s));
+        const auto give = [&] { return request.read_part().within(30s); };
+        const auto take = [&](std::string_view part) {
+            return request.write_part(part).within(30s);
+        };
         const auto body = [&](pg::Connection& db) -> Answer {
             LEND_CO_TRY(
                 co_await db.query("SELECT set_config('shop.tenant', $1, true)", request.path[0]));
@@ -211,7 +218,7 @@ private:
                 take));
             co_return http::Response(200, "");
         };
-        co_return co_await primary_.with(as(request.path[0]),
+        co_return co_await primary_.with(turn_of(request.path[0]),
                                          [&](pg::Connection& db) { return db.transaction(body); });
     }
 
@@ -222,7 +229,8 @@ private:
         lend::redis::pool(setting("ORDERS_REDIS"), options_for("redis"));
     const lend::redis::Pipeline cache_{redis_};
     const pg::Listener events_{setting("ORDERS_PRIMARY"), {"stock"}};
-    std::map<std::string, long> changes_;         // of each item, so far
+    lend::Permits transfers_{primary_.maximum() / 4 + 1};  // so that slow clients cannot take all
+    std::map<std::string, long> changes_;                  // of each item, so far
     std::uint64_t era_ = std::random_device()();  // no other process's, and another after each gap
 };
 

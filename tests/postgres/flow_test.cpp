@@ -190,4 +190,28 @@ TEST_CASE("a flow whose server dies is a lost connection, and never a short resu
     }
 }
 
+TEST_CASE("an import that ends while its server lags fails only its own savepoint") {
+    on_a_connection([](const Server& server, pg::Connection& db) -> Task<> {
+        co_await must(db, "CREATE TABLE t (n int)");
+        co_await must(db, "CREATE TABLE slow (s text CHECK (pg_sleep(600) IS NULL))");
+        const auto endless = [] { return std::string(100'000, 'x') + '\n'; };
+        const auto import = [&] { return db.copy_in("COPY slow FROM STDIN", endless); };
+        const auto outer = co_await db.transaction([&]() -> Task<> {
+            const Count late = co_await db.transaction(import).within(300ms);
+            CHECK(late.error().code() == Errc::timed_out);
+            co_await must(db, "INSERT INTO t VALUES (1)");
+        });
+        const std::string stored = co_await server.ask(list_t);
+        CHECK((outer && stored == "1"));
+    });
+}
+
+TEST_CASE("a socket's error passes through a task that gives a pg::Result") {
+    const auto send = []() -> Task<pg::Result<void>> {
+        LEND_CO_TRY(co_await connect_unix("/nowhere"));
+        co_return {};
+    };
+    CHECK(run(send()).error().code() == std::errc::no_such_file_or_directory);
+}
+
 }  // namespace lend::test::postgres_rules::flows

@@ -87,4 +87,12 @@ TEST_CASE("a listener that is destroyed hangs up, and answers whoever waits") {
     });
 }
 
+TEST_CASE("a listener that has recovered no longer gives its old error") {
+    const Server server;
+    const pg::Listener events(server.conninfo + " dbname=later", {"a"}, {.max_backoff = 50ms});
+    CHECK(!run(events.ready()));
+    run(server.ask("CREATE DATABASE later"));
+    CHECK((eventually([&] { return events.is_listening(); }) && wait_for(events) == "gap"));
+}
+
 }  // namespace lend::test::postgres_rules::listeners

@@ -120,7 +120,7 @@ TEST_CASE("a value that cannot be read is an error that names its column") {
                  "SELECT '7'::text word, NULL::int gap, 300 big, 2.5 half, 4.00 Whole"))
                 .value();
         CHECK(rows.get<int>(0, "word").error().message() ==
-              "column \"word\": its type, OID 25, cannot be read as an integer");
+              "column \"word\": its type, text, cannot be read as an integer");
         CHECK(rows.get<int>(0, 1).error().message() ==
               "column \"gap\": it is NULL; read it as a std::optional");
         CHECK(mentions(rows.get<std::uint8_t>(0, 2).error().message(),

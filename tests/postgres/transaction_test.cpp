@@ -185,4 +185,87 @@ TEST_CASE("a script that is cut short has an unknown outcome, and is stopped") {
     });
 }
 
+TEST_CASE("a script cannot end the transaction that it is part of") {
+    on_a_connection([](const Server& server, pg::Connection& db) -> Task<> {
+        co_await must(db, "CREATE TABLE t (n int)");
+        std::string script;
+        const auto body = [&]() -> Done {
+            LEND_CO_TRY(co_await db.query("INSERT INTO t VALUES (1)"));
+            LEND_CO_TRY(co_await db.execute(script));
+            LEND_CO_TRY(co_await db.query("SELECT 1 / 0"));
+            co_return {};
+        };
+        for (const char* ends : {"BEGIN; INSERT INTO t VALUES (2); COMMIT;", "SELECT '';end",
+                                 "SELECT 'a\\'; /* ' */ Commit; BEGIN", "SELECT 1 a$b$; ROLLBACK",
+                                 "CREATE PROCEDURE p() BEGIN ATOMIC SELECT 1; END; COMMIT"}) {
+            script = ends;
+            const auto done = co_await db.transaction(body);
+            CHECK(done.error().sqlstate() == "2D000");
+        }
+        script = R"(
+            SELECT ';commit', E'\';commit', 'a'';commit' ";commit", $$;commit$$, $a$$$;end$a$;
+            -- ;commit
+            SAVEPOINT s; ROLLBACK TO s; ROLLBACK WORK TO s; /* /* */ ;commit */
+            CREATE PROCEDURE p() BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; END)";
+        const auto done = co_await db.transaction(body);
+        const std::string stored = co_await server.ask(list_t);
+        CHECK((done.error().sqlstate() == "22012" && stored.empty()));
+
+        // A body that has committed by hand is told so, whatever else has failed.
+        const auto commits = [&]() -> Task<pg::Result<pg::Rows>> {
+            co_await must(db, "COMMIT");
+            co_return co_await db.query("SELECT 1 / 0");
+        };
+        const auto by_hand = co_await db.transaction(commits);
+        CHECK(by_hand.error().sqlstate() == "25P01");
+        co_await must(db, "BEGIN");
+        const auto own = co_await db.execute("COMMIT");
+        CHECK(own.has_value());
+    });
+}
+
+TEST_CASE("a savepoint is stored only if it says so, whenever its limit passes") {
+    on_a_connection([](const Server& server, pg::Connection& db) -> Task<> {
+        co_await must(db, "CREATE TABLE t (n int)");
+        std::string kept;
+        int n = 0;
+        // After so many steps of the body, its next wait is the one that is cancelled.
+        for (const int steps : {0, 1, 2}) {
+            const auto outer = co_await db.transaction([&]() -> Task<> {
+                for (const bool fails : {false, true, false, false}) {
+                    std::stop_source stop;
+                    const auto body = [&]() -> Done {
+                        if (steps == 0) stop.request_stop();
+                        LEND_CO_TRY(co_await db.query("INSERT INTO t VALUES ($1)", ++n));
+                        if (steps == 1) stop.request_stop();
+                        if (fails) co_return fail(pg::Error("no"));
+                        co_return {};
+                    };
+                    const auto inner = co_await db.transaction(body).cancel_on(stop.get_token());
+                    if (inner) kept += ' ' + std::to_string(n);
+                }
+                // Each savepoint that has written holds such a lock until it is released.
+                const int held = co_await first<int>(
+                    db, "SELECT count(*) FROM pg_locks WHERE locktype = 'transactionid'");
+                CHECK(held <= 1);
+            });
+            CHECK(outer.has_value());
+        }
+        const std::string stored = co_await server.ask(list_t);
+        CHECK(' ' + stored == kept);
+    });
+}
+
+TEST_CASE("the error of a script or an import says where") {
+    on_a_connection([](const Server&, pg::Connection& db) -> Task<> {
+        const auto script = co_await db.execute("SELECT 'ééééééé';\nSELECT\n,\n\n\n\n\n1");
+        CHECK(script.error().message() == "syntax error at or near \",\" (line 3)");
+        co_await must(db, "CREATE TABLE t (n int)");
+        const char* rows = "1\nsecret,3\n";
+        const auto import = co_await db.copy_in("COPY t FROM STDIN CSV",
+                                                [&rows] { return std::exchange(rows, ""); });
+        CHECK(import.error().message() == "extra data after last expected column (COPY t, line 2)");
+    });
+}
+
 }  // namespace lend::test::postgres_rules::transactions

@@ -33,7 +33,7 @@
 
 #define LEND_DETAIL_JOIN(a, ...) LEND_DETAIL_PASTE(a, __VA_ARGS__)
 #define LEND_DETAIL_PASTE(a, ...) a##__VA_ARGS__
-#define LEND_DETAIL_UNIQUE LEND_DETAIL_JOIN(lend_result_, __COUNTER__)
+#define LEND_DETAIL_UNIQUE LEND_DETAIL_JOIN(lend_result_, __LINE__)
 
 // Drops the brackets around its argument, if there are any. Either way the argument comes to follow
 // the name LEND_DETAIL_OPEN, which is then made into one that expands to nothing.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <lend/base/result.hpp>
 #include <lend/base/support/words.hpp>
 #include <lend/pool/error.hpp>
@@ -26,6 +27,9 @@ public:
 
     /// Lets `.within` and `.cancel_on` answer in this type.
     Error(Errc code) : message_(make_error_code(code).message()), code_(code) {}
+
+    /// Lets the error of a socket or a file pass through a task that answers in this type.
+    Error(std::same_as<std::error_code> auto code) : message_(code.message()), code_(code) {}
 
     /// Lets `with` answer in this type. A failed open keeps its SQLSTATE.
     Error(const PoolError<Error>& error) : message_(error.message()), code_(error.kind()) {
@@ -97,6 +101,11 @@ struct detail::pq::Errors {
     [[nodiscard]] static pg::Error lost(std::string_view message) {
         pg::Error error = with_state("08006", message);
         error.is_connection_lost_ = true;
+        return error;
+    }
+
+    [[nodiscard]] static pg::Error at(std::string_view place, pg::Error error) {
+        if (!place.empty()) error.message_.append(" (").append(one_line(place)) += ')';
         return error;
     }
 

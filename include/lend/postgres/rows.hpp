@@ -166,7 +166,8 @@ private:
         const char* kind = "that type";
         if constexpr (requires { Codec<detail::pq::Present<T>>::kind; })
             kind = Codec<detail::pq::Present<T>>::kind;
-        return about(column, "its type, OID " + std::to_string(PQftype(native_handle(), column)) +
+        return about(column, "its type, " +
+                                 detail::pq::types::name_of(PQftype(native_handle(), column)) +
                                  ", cannot be read as " + kind);
     }
 

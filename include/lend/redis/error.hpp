@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <lend/base/result.hpp>
 #include <lend/base/support/words.hpp>
 #include <lend/pool/error.hpp>
@@ -24,6 +25,9 @@ public:
 
     /// Lets `.within` and `.cancel_on` answer in this type.
     Error(Errc code) : message_(make_error_code(code).message()), code_(code) {}
+
+    /// Lets the error of a socket or a file pass through a task that answers in this type.
+    Error(std::same_as<std::error_code> auto code) : message_(code.message()), code_(code) {}
 
     /// Lets `with` answer in this type.
     Error(const PoolError<Error>& error) : message_(error.message()), code_(error.kind()) {

@@ -59,7 +59,8 @@ TEST_CASE("an option that is unknown, malformed or refused is an error that name
     for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{
              {"maximun=8", "there is no option \"maximun\""},
              {"=8", "there is no option \"=8\""},
-             {"max_uses=1,000", "no option \"000\""},
+             {"max_uses=1,000", "no option \"000\", after max_uses"},
+             {"max_waiters=none", "max_waiters must be 0 or unlimited"},
              {"maximum 8", "maximum needs a value"},
              {"maximum=\nmin_idle=1", "maximum must be a whole number"},
              {"maximum=8.5", "maximum must be a whole number, or unlimited, not \"8.5\""},
@@ -82,6 +83,15 @@ TEST_CASE("an option that is unknown, malformed or refused is an error that name
         CAPTURE(text, error);
         CHECK(mentions(error, words));
     }
+}
+
+TEST_CASE("to turn off an option that is off at zero sets it to zero") {
+    const PoolOptions o =
+        parse_options("min_lifetime=off min_idle=none reserved=None max_idle=off keepalive=none",
+                      {.min_idle = 1, .keepalive = 1s, .min_lifetime = 1s, .reserved = 1})
+            .value();
+    CHECK((o.min_lifetime == Duration() && o.min_idle == 0 && o.reserved == 0));
+    CHECK((o.max_idle == unlimited && o.keepalive == forever));
 }
 
 }  // namespace lend::test::parse_rules

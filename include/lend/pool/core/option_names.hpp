@@ -66,6 +66,18 @@ inline constexpr std::array<OptionName, 26> option_names{{
     return is_one_of(word, {"unlimited", "forever", "never", "none", "infinite", "inf", "off"});
 }
 
+/// What "none" or "off" means depends on the option. Gives `text` if that is no limit, as it is for
+/// most, and nothing if it could be either.
+[[nodiscard]] inline std::optional<std::string_view> in_plain_words(std::string_view text,
+                                                                    std::string_view name) {
+    if (is_one_of(name, {"min_idle", "min_lifetime", "reserved"}) &&
+        is_one_of(text, {"none", "off"}))
+        return "0";
+    if (is_one_of(name, {"max_idle", "max_waiters"}) && same_but_for_case(text, "none"))
+        return std::nullopt;
+    return text;
+}
+
 /// In nanoseconds. 0 if there is no such unit.
 [[nodiscard]] inline double length_of_unit(std::string_view unit) noexcept {
     if (is_one_of(unit, {"ns", "nanosecond", "nanoseconds"})) return 1;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <lend/base/result.hpp>
 #include <lend/pool/core/option_names.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -21,22 +22,27 @@ public:
     [[nodiscard]] Result<void, std::string> read_into(PoolOptions& options) {
         if (rest_.find('\0') != rest_.npos)
             return fail(std::string("the text holds a NUL; save it as UTF-8"));
+        std::string name;
         for (skip_gap(); !rest_.empty(); skip_gap()) {
             const std::string_view word = take_name();
             const auto is_it = [word](const OptionName& each) {
                 return is_spelling_of(word, each.name);
             };
             const auto* const option = std::ranges::find_if(option_names, is_it);
+            // It may be the rest of the last value, as in "1,000".
             if (option == option_names.end())
-                return fail("there is no option " + quoted(word.empty() ? take_word() : word));
-            const std::string name(option->name);
+                return fail(("there is no option " + quoted(word.empty() ? take_word() : word))
+                                .append(name.empty() ? "" : ", after ")
+                                .append(name));
+            name = option->name;
             if (!take_sign()) return fail((name + " needs a value, as in ").append(name) + "=...");
 
             const Result<std::string_view, const char*> value =
                 take_value(std::holds_alternative<Duration PoolOptions::*>(option->field));
             if (!value) return fail(name + value.error());
-            const char* const wanted = std::visit(
-                [&](auto field) { return read_option(*value, options.*field); }, option->field);
+            const std::optional<std::string_view> plain = in_plain_words(*value, name);
+            const auto read = [&](auto field) { return read_option(*plain, options.*field); };
+            const char* const wanted = plain ? std::visit(read, option->field) : "0 or unlimited";
             if (wanted != nullptr)
                 return fail(name + " must be " + wanted + ", not " + quoted(*value));
             // A pool takes it as 1, but whoever types it is as likely to mean no limit.

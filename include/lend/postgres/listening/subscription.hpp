@@ -51,17 +51,20 @@ public:
 
     static Task<pg::Result<pg::Notification>> next(Self self) {
         if (!self) co_return fail(Errc::closed);
-        auto item = co_await self->inbox_.receive();
-        if (!item) co_return fail(Errc::closed);
-        if (!*item) self->has_unread_error_ = false;
-        co_return std::move(*item);
+        for (;;) {
+            auto item = co_await self->inbox_.receive();
+            if (!item) co_return fail(Errc::closed);
+            if (*item) co_return std::move(*item);
+            self->has_unread_error_ = false;
+            // Otherwise it has listened since.
+            if (const std::optional<pg::Error> error = self->news()) co_return fail(*error);
+        }
     }
 
     static Task<pg::Result<void>> ready(Self self) {
         if (self) co_await until_raised(self->has_news_);
         if (!self || self->stop_.stop_requested()) co_return fail(Errc::closed);
-        const std::lock_guard guard(self->mutex_);
-        if (self->error_) co_return fail(*self->error_);
+        if (const std::optional<pg::Error> error = self->news()) co_return fail(*error);
         co_return {};
     }
 
@@ -158,6 +161,11 @@ private:
         has_news_.raise();
         if (!has_unread_error_.exchange(true) && !inbox_.try_send(Item(fail(error))))
             has_unread_error_ = false;
+    }
+
+    [[nodiscard]] std::optional<pg::Error> news() {
+        const std::lock_guard guard(mutex_);
+        return error_;
     }
 
     void set_news(std::optional<pg::Error> error) {

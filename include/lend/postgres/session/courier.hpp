@@ -133,6 +133,13 @@ public:
         return std::nullopt;
     }
 
+    /// In a transaction that has failed or ended, there is nothing to release.
+    void queue_release() {
+        const Level level = std::exchange(debts_.release, 0);
+        if (level != 0 && is_in_transaction() && wire_.status() == PQTRANS_INTRANS)
+            wire_.queue(Part::other, ("RELEASE " + savepoint_of(level)).c_str());
+    }
+
     /// For what is sent outside a round, and may come after a RESET.
     Task<> restore_doubles() {
         if (loses_digits()) co_await wire_.insist(exact_doubles);
@@ -194,6 +201,7 @@ private:
                 wire_.queue(Part::other, sql);
         }
         if (debts_.begin) wire_.queue(Part::begin, debts_.begin_sql.c_str());
+        queue_release();
     }
 
     [[nodiscard]] bool loses_digits() noexcept {

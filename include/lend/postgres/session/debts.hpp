@@ -14,6 +14,11 @@ using Level = std::uint64_t;
     return "lend_" + std::to_string(level);
 }
 
+/// 0 stands for none.
+[[nodiscard]] inline Level outermost(Level owed, Level level) noexcept {
+    return owed != 0 && owed < level ? owed : level;
+}
+
 /// What a session has yet to tell the server about its user's transactions.
 struct Debts {
     bool begin = false;
@@ -21,7 +26,10 @@ struct Debts {
     /// As a standby's of a serializable one. The BEGIN is then owed to the transaction's end.
     std::optional<pg::Error> refusal_of_begin;
     bool rollback = false;
-    Level rollback_to = 0;  // a savepoint
+    // Savepoints, of which the outermost stands for those inside it. A RELEASE cannot be repeated
+    // or undone, so nobody waits for one alone: a limit that passed then would leave its fate open.
+    Level rollback_to = 0;
+    Level release = 0;
 };
 
 /// Whether one of lend's own commands has failed only for a limit, or a request to cancel.

@@ -11,13 +11,15 @@
 
 namespace lend::detail::pq {
 
-/// Drops blanks, empty statements and comments, which nest, from the front of `sql`.
-inline void skip_to_word(std::string_view& sql) noexcept {
+inline constexpr std::string_view sql_blanks = " \t\r\n\f\v";
+
+/// Drops comments, which nest, and `gaps` from the front of `sql`: blanks and empty statements.
+inline void skip_to_word(std::string_view& sql, std::string_view gaps = " \t\r\n\f\v;") noexcept {
     for (std::size_t depth = 0; !sql.empty();) {
         if (sql.starts_with("/*") || (depth > 0 && sql.starts_with("*/"))) {
             sql.front() == '/' ? ++depth : --depth;
             sql.remove_prefix(2);
-        } else if (depth > 0 || sql.substr(0, 1).find_first_of(" \t\r\n\f\v;") == 0) {
+        } else if (depth > 0 || gaps.find(sql.front()) != gaps.npos) {
             sql.remove_prefix(1);
         } else if (sql.starts_with("--")) {
             sql.remove_prefix(std::min(sql.find_first_of("\r\n"), sql.size()));

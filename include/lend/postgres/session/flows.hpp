@@ -120,6 +120,7 @@ public:
         Owned<PGresult> first = co_await first_result();
         if (PQresultStatus(first.get()) != PGRES_COPY_IN)
             co_return co_await refuse(std::move(first), "copy_in takes a COPY ... FROM STDIN");
+        wire_.is_copying_in = true;
         std::string part;
         for (bool has_ended = false; !has_ended && !wire_.is_lost();) {
             const auto given = co_await pq::call_back(source);
@@ -134,7 +135,9 @@ public:
             } while (!bytes.empty() && !wire_.is_lost());
         }
         if (!wire_.is_lost() && PQputCopyEnd(wire_.get(), nullptr) != 1) wire_.lose_to_libpq();
-        co_return co_await finish(nullptr);
+        const pg::Result<std::size_t> count = co_await finish(nullptr);
+        if (count) co_return count;
+        co_return fail(Errors::at(row_in(count.error()), count.error()));
     }
 
 private:
@@ -142,6 +145,14 @@ private:
 
     [[nodiscard]] static pg::Error misuse(const char* words) {
         return Errors::with_state("0A000", words);
+    }
+
+    /// The last line of its context is the COPY's own, which after a colon quotes the whole row.
+    [[nodiscard]] static std::string_view row_in(const pg::Error& error) noexcept {
+        const std::string_view context = field_of(error.native_handle(), PG_DIAG_CONTEXT);
+        const std::size_t line = context.starts_with("COPY ") ? 0 : context.find("\nCOPY ");
+        if (line == context.npos) return {};
+        return trimmed(context.substr(line, context.find(':', line) - line));
     }
 
     /// libpq gives each row as a result of its own. Those that have arrived are added to the first.

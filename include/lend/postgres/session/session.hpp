@@ -7,6 +7,7 @@
 #include <lend/postgres/connecting/server_role.hpp>
 #include <lend/postgres/session/courier.hpp>
 #include <lend/postgres/session/first_words.hpp>
+#include <lend/postgres/session/script.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -67,6 +68,8 @@ public:
     Task<pg::Result<void>> clear_the_way() {
         take_in();
         co_await settle(true);
+        courier_.queue_release();
+        co_await settle(true);
         co_await courier_.restore_doubles();
         if (wire_.is_lost()) co_return fail(wire_.loss());
         if (debts_.begin) co_return fail(*debts_.refusal_of_begin);
@@ -84,6 +87,11 @@ public:
 
     /// Runs the statements of a script. `effect` is as a trip's.
     Task<pg::Result<void>> execute(const Command& script, const char*& effect) {
+        if (is_in_body_ && ends_transaction(script.sql)) {
+            co_await spoil_transaction();
+            co_return fail(Errors::with_state(
+                "2D000", "a script that runs inside transaction() cannot commit or roll back"));
+        }
         const bool stands_alone = !has_transaction();
         effect = "script";
         wire_.send_script(script.sql.c_str());
@@ -97,7 +105,11 @@ public:
         if (!answers.error) co_return {};
         // The server has skipped the COMMIT of any transaction that the script began.
         if (stands_alone && wire_.status() != PQTRANS_IDLE) co_await wire_.insist("ROLLBACK");
-        co_return fail(*answers.error);
+        const auto character = number_in<std::size_t>(
+            field_of(answers.error->native_handle(), PG_DIAG_STATEMENT_POSITION));
+        if (!character) co_return fail(*answers.error);
+        co_return fail(
+            Errors::at("line " + std::to_string(line_of(script.sql, *character)), *answers.error));
     }
 
     /// Pays what it owes and hears the answers; a BEGIN only if `begins`. What cannot be paid costs
@@ -165,6 +177,21 @@ public:
         debts_.begin_sql = std::move(sql);
         debts_.refusal_of_begin.reset();
         courier_.has_met_conflict = false;
+        is_in_body_ = true;
+    }
+
+    void leave_body() noexcept { is_in_body_ = false; }
+
+    /// Keeps what was done since a savepoint, or undoes it. It waits only to undo.
+    Task<pg::Result<void>> end_savepoint(Level level, bool keeps) {
+        if (!keeps) give_up_transaction(level);
+        co_await settle(true);
+        if (wire_.is_lost()) co_return fail(wire_.loss());
+        if (wire_.status() != PQTRANS_INTRANS)
+            co_return fail(Errors::with_state(
+                "25P02", "the savepoint was rolled back, since a statement had failed"));
+        debts_.release = outermost(debts_.release, level);
+        co_return {};
     }
 
     [[nodiscard]] Level next_savepoint() noexcept { return ++savepoints_; }
@@ -177,11 +204,11 @@ public:
 
     void give_up_transaction(Level level = 0) noexcept {
         if (level != 0) {
-            if (debts_.rollback_to == 0 || level < debts_.rollback_to) debts_.rollback_to = level;
+            debts_.rollback_to = outermost(debts_.rollback_to, level);
+            debts_.release = outermost(debts_.release, level);
             return;
         }
-        debts_.begin = false;
-        debts_.rollback_to = 0;
+        forget_transaction();
         debts_.rollback = courier_.is_in_transaction() || wire_.is_awaited();
     }
 
@@ -195,8 +222,7 @@ public:
 
     /// False if the session cannot be reset.
     [[nodiscard]] bool end_lease() noexcept {
-        debts_.begin = false;
-        debts_.rollback_to = 0;
+        forget_transaction();
         return resetter_.end_lease() && !wire_.is_lost();
     }
 
@@ -255,6 +281,11 @@ public:
     }
 
 private:
+    void forget_transaction() noexcept {
+        debts_.begin = is_in_body_ = false;
+        debts_.rollback_to = debts_.release = 0;
+    }
+
     bool take_in() {
         const bool is_quiet = wire_.take_in();
         if (resetter_.is_sent() && wire_.is_idle()) static_cast<void>(courier_.digest());
@@ -275,6 +306,7 @@ private:
     Debts debts_;
     Courier courier_{wire_, preparer_, resetter_, calendar_, debts_};
     Level savepoints_ = 0;
+    bool is_in_body_ = false;  // of a transaction that lend has begun, and will end
     ServerRole role_{wire_.get()};
     const TimePoint opened_ = precise_now();
 };

@@ -104,7 +104,11 @@ public:
         if (turn.must_wait()) co_await turn.wait();
         if (!turn) co_return fail(turn.refusal());
         Session& session = self->session_;
-        if (session.has_transaction()) co_return session.next_savepoint();
+        if (session.has_transaction()) {
+            // Once it has a number, its SAVEPOINT must go out with no wait.
+            co_await session.settle(false);
+            co_return session.next_savepoint();
+        }
         session.begin_transaction(std::move(sql));
         turn.owns_transaction = true;
         if (session.wire().is_exposed) co_await session.settle(true);
@@ -120,19 +124,24 @@ public:
             if (turn.must_wait()) co_await turn.wait();
             if (!turn) co_return fail(turn.refusal());
             Session& session = self->session_;
-            if (level == 0) self->has_met_conflict_ = session.has_met_conflict();
+            if (level == 0) {
+                self->has_met_conflict_ = session.has_met_conflict();
+                session.leave_body();
+            }
             if (!session.wire().is_lost()) {
                 if (level == 0 && session.withdraw_transaction()) co_return {};
                 if (!session.has_transaction())
                     co_return fail(
                         Errors::with_state("25P01", "the body has ended the transaction itself"));
             }
+            if (level != 0) {
+                pg::Result<void> ended = co_await session.end_savepoint(level, keeps);
+                if (ended) co_return ended;
+                co_return fail(self->for_whole_work(std::move(ended).error()));
+            }
         }
         std::vector<Command> commands;
-        if (level != 0 && !keeps) commands.push_back({"ROLLBACK TO " + savepoint_of(level)});
-        commands.push_back({level != 0 ? "RELEASE " + savepoint_of(level)
-                            : keeps    ? "COMMIT"
-                                       : "ROLLBACK"});
+        commands.push_back({keeps ? "COMMIT" : "ROLLBACK"});
         co_return co_await run<AsNothing>(self, std::move(commands));
     }
 

@@ -10,6 +10,7 @@
 #include <lend/task/time_left.hpp>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -90,9 +91,9 @@ private:
         if (!level) co_return void(attempt.value.emplace(fail(level.error())));
         if (*level != 0 && inside_ == Inside::part) co_return co_await run_body(attempt);
         // It is still open here only if it has been unwound, or could not be ended.
-        bool has_ended = false;
+        bool has_ended_well = false;
         const OnExit leave([&] {
-            if (!has_ended) SharedSession::give_up_transaction(session_, *level);
+            if (!has_ended_well) SharedSession::give_up_transaction(session_, *level);
         });
 
         if (*level != 0) {
@@ -102,13 +103,17 @@ private:
         co_await run_body(attempt);
         const pg::Result<void> ended =
             co_await SharedSession::end_transaction(session_, *level, !attempt.has_failed);
-        has_ended = ended.has_value();
-        if (!attempt.has_failed && !ended) attempt.value.emplace(fail(ended.error()));
+        has_ended_well = ended.has_value();
+        const std::string_view state = ended ? std::string_view() : ended.error().sqlstate();
+        // The body's own error would say that nothing was stored.
+        const bool was_ended_by_body = state == "25P01";
+        if (!ended && (!attempt.has_failed || was_ended_by_body))
+            attempt.value.emplace(fail(ended.error()));
         // The body may have hidden the server's error in one of its own, or in an exception.
-        attempt.may_succeed_later =
-            *level == 0 && (attempt.has_failed || !ended) &&
-            (ended || ended.error().sqlstate() == "25P02" ? session_->has_met_conflict()
-                                                          : is_conflict(ended.error()));
+        const bool is_rolled_back = ended ? attempt.has_failed : state == "25P02";
+        const bool has_met_conflict =
+            is_rolled_back ? session_->has_met_conflict() : !ended && is_conflict(ended.error());
+        attempt.may_succeed_later = *level == 0 && has_met_conflict;
     }
 
     Task<pg::Result<void>> make_savepoint(Level level) {

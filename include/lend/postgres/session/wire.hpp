@@ -90,6 +90,7 @@ public:
     /// Sends any number of statements, which pipeline mode would refuse. It must be idle.
     void send_script(const char* sql) {
         expect(Part::alone, [&] { return PQsendQuery(get(), sql); });
+        PQsetSingleRowMode(get());  // so that its rows are dropped as they come
     }
 
     /// Sends a statement whose rows or COPY its sender reads from libpq itself, and then leaves the
@@ -192,8 +193,10 @@ public:
         is_lost_ = true;
     }
 
-    /// Whether part of what was queued has yet to leave this machine.
+    /// Whether part of a statement has yet to leave this machine. The data of a COPY is no part of
+    /// one: the server can be told to forget it.
     [[nodiscard]] bool is_half_sent() const noexcept {
+        if (is_copying_in) return false;
         int held = 0;
         return has_unsent_ || (::ioctl(PQsocket(get()), SIOCOUTQNSD, &held) == 0 && held > 0);
     }
@@ -232,6 +235,7 @@ public:
 
     /// Its user has had libpq's object, and may do anything with that at any time. Any thread.
     std::atomic<bool> is_exposed{false};
+    bool is_copying_in = false;  // the server has begun the last command, a COPY from the client
 
 private:
     static constexpr std::chrono::milliseconds longest_pause{512};
@@ -249,6 +253,7 @@ private:
         if (is_lost()) return;
         expected_.push_back(part);
         is_open_ = part < Part::alone;
+        is_copying_in = false;
         if ((part != Part::alone && PQenterPipelineMode(get()) == 0) || send() == 0)
             lose_to_libpq();
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <lend/postgres/libpq/libpq.hpp>
+#include <string>
 
 namespace lend::detail::pq::types {
 
@@ -15,13 +16,27 @@ inline constexpr Oid inferred = 0, boolean = 16, bytea = 17, int8 = 20, int2 = 2
 struct Pair {
     Oid element;
     Oid array;
+    const char* name;
 };
 
-inline constexpr std::array<Pair, 20> arrays{
-    {{boolean, 1000},  {bytea, 1001},   {int8, 1016}, {int2, 1005},      {int4, 1007},
-     {text, 1009},     {oid, 1028},     {json, 199},  {float4, 1021},    {float8, 1022},
-     {varchar, 1015},  {date, 1182},    {time, 1183}, {timestamp, 1115}, {timestamptz, 1185},
-     {interval, 1187}, {numeric, 1231}, {uuid, 2951}, {jsonb, 3807},     {inferred, inferred}}};
+// clang-format off
+inline constexpr std::array<Pair, 20> arrays{{
+    {boolean, 1000, "boolean"}, {bytea, 1001, "bytea"}, {int8, 1016, "bigint"},
+    {int2, 1005, "smallint"}, {int4, 1007, "integer"}, {text, 1009, "text"}, {oid, 1028, "oid"},
+    {json, 199, "json"}, {float4, 1021, "real"}, {float8, 1022, "double precision"},
+    {varchar, 1015, "varchar"}, {date, 1182, "date"}, {time, 1183, "time"},
+    {timestamp, 1115, "timestamp"}, {timestamptz, 1185, "timestamptz"},
+    {interval, 1187, "interval"}, {numeric, 1231, "numeric"}, {uuid, 2951, "uuid"},
+    {jsonb, 3807, "jsonb"}, {inferred, inferred, "unknown"}}};
+// clang-format on
+
+[[nodiscard]] inline std::string name_of(Oid type) {
+    for (const Pair& pair : arrays) {
+        if (type == pair.element) return pair.name;
+        if (type == pair.array) return pair.name + std::string("[]");
+    }
+    return "OID " + std::to_string(type);
+}
 
 /// These two give `inferred` for a type that is not listed.
 [[nodiscard]] constexpr Oid array_of(Oid element) noexcept {
