@@ -79,18 +79,25 @@ void run_getline(Trial& trial) {
     std::fclose(file);
 }
 
+/// With `tries`, it awaits only when it must, as Asio's contestants do.
+template <bool tries>
 void run_channel(Trial& trial) {
     lend::Channel<Counter*> items(job_queue_size);
     const auto produce = [&]() -> lend::Task<> {
         for (Timed pace(trial); pace.next();) {
+            if (tries && items.try_send(trial.counters.data())) continue;
             const lend::Result<void> sent = co_await items.send(trial.counters.data());
             if (!sent) co_return;
         }
     };
     const auto consume = [&]() -> lend::Task<> {
         for (Timed pace(trial); pace.next();) {
-            const lend::Result<Counter*> item = co_await items.receive();
-            ++item.value()->uses;
+            Counter* counter = tries ? items.try_receive().value_or(nullptr) : nullptr;
+            if (counter == nullptr) {
+                const lend::Result<Counter*> item = co_await items.receive();
+                counter = item.value();
+            }
+            ++counter->uses;
         }
     };
     trial.time([&] { lend::run(lend::all(produce(), consume())); });
@@ -99,7 +106,8 @@ void run_channel(Trial& trial) {
 const Enter entered[] = {
     {"lend", {&lines, &long_lines}, run_read_line},
     {"getline", {&lines, &long_lines}, run_getline},
-    {"lend", channel, run_channel},
+    {"lend", channel, run_channel<false>},
+    {"lend-try", channel, run_channel<true>},
 };
 
 }  // namespace

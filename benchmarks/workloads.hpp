@@ -260,6 +260,7 @@ inline constexpr Target targets[] = {
     {{&lines}, Measure::time, 2, {&lines, "getline"}},
     {{&long_lines}, Measure::time, 2, {&long_lines, "getline"}},
     {{&channel}, Measure::time, 1, {&channel, "asio"}},
+    {{&channel, "lend-try"}, Measure::time, 1, {&channel, "asio"}},
     {{&warm, "lend-recipe"}, Measure::time, 1.3, {&warm, "mutex"}},
     {{&warm, "lend-tenants"}, Measure::time, 2.5, {&warm, "lend-recipe"}},
     {{&warm, "lend-balancer"}, Measure::time, 3, {&warm, "lend-recipe"}},

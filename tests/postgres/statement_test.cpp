@@ -63,10 +63,13 @@ TEST_CASE("a statement is prepared once, under a name that its text and types de
 TEST_CASE("a statement follows its borrower's time zone and temporary tables") {
     on_a_connection([](const Server& server, pg::Connection& db) -> Task<> {
         const pg::Statement midnight("SELECT timestamptz '2030-01-01 00:00'");
+        const pg::Statement in_dollars("SELECT timestamptz $$2030-01-01 00:00$$");
         for (const std::string zone : std::array{"Asia/Tokyo", "UTC"}) {
             co_await must(db, "SET TimeZone = '" + zone + "'");
-            const pg::Rows rows = (co_await db.query(midnight)).value();
-            CHECK(rows.get<std::string>(0, 0).value().starts_with("2030-01-01 00:00:00+"));
+            for (const pg::Statement& statement : std::array{midnight, in_dollars}) {
+                const pg::Rows rows = (co_await db.query(statement)).value();
+                CHECK(rows.get<std::string>(0, 0).value().starts_with("2030-01-01 00:00:00+"));
+            }
         }
         const pg::Statement empty("DELETE FROM t WHERE n = $1");
         co_await must(db, "CREATE TEMP TABLE earlier ()");

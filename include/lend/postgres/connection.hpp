@@ -168,7 +168,7 @@ private:
                 {session_, std::move(command), std::forward<Callback>(callback)}};
     }
 
-    Task<Result<Rows>> run(detail::pq::Command command) {
+    Task<Result<Rows>> run(detail::pq::Command&& command) {
         return detail::pq::SharedSession::run<detail::pq::AsRows>(session_,
                                                                   std::array{std::move(command)});
     }

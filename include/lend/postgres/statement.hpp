@@ -20,13 +20,17 @@ namespace pg {
 /// 'now'. Any thread may use one, with any number of connections.
 class Statement {
 public:
-    explicit Statement(std::string_view sql) : sql_(sql), reach_(detail::pq::reach_of(sql)) {}
+    explicit Statement(std::string_view sql)
+        : sql_(sql),
+          reach_(detail::pq::reach_of(sql)),
+          has_dialect_(detail::pq::has_dialect(sql)) {}
 
 private:
     friend detail::pq::Commands;
 
     std::string sql_;
     detail::pq::Reach reach_;
+    bool has_dialect_;
 };
 
 /// A statement with copies of its values, for a batch.
@@ -42,21 +46,23 @@ class Bound {
 
 /// Makes commands of what users write.
 struct detail::pq::Commands {
-    [[nodiscard]] static Command of(std::string_view sql, Parameters values) {
+    [[nodiscard]] static Command of(std::string_view sql, Parameters&& values) {
         return {std::string(sql), std::move(values), Asked::by_cache, reach_of(sql)};
     }
 
-    [[nodiscard]] static Command of(const pg::Statement& statement, Parameters values) {
-        return {statement.sql_, std::move(values), Asked::by_statement, statement.reach_};
+    [[nodiscard]] static Command of(const pg::Statement& statement, Parameters&& values) {
+        return {statement.sql_, std::move(values), Asked::by_statement, statement.reach_,
+                statement.has_dialect_};
     }
 
     /// For a query that has its connection to itself, and so may reach anywhere.
-    [[nodiscard]] static Command alone(std::string_view sql, Parameters values) {
+    [[nodiscard]] static Command alone(std::string_view sql, Parameters&& values) {
         return {std::string(sql), std::move(values), Asked::by_cache};
     }
 
-    [[nodiscard]] static Command alone(const pg::Statement& statement, Parameters values) {
-        return {statement.sql_, std::move(values), Asked::by_statement};
+    [[nodiscard]] static Command alone(const pg::Statement& statement, Parameters&& values) {
+        return {statement.sql_, std::move(values), Asked::by_statement, Reach::session,
+                statement.has_dialect_};
     }
 
     [[nodiscard]] static pg::Bound bound(Command command) noexcept {

@@ -35,14 +35,14 @@ public:
     /// until the send ends. A send that was taken stands, even in a cancelled task.
     Send send(T&& item) {
         detail::refuse_fragile_arguments<T>();
-        return Send(request(std::move(item)));
+        return Send(request(state_, std::move(item)));
     }
 
     /// Copies an lvalue at once. An rvalue of another type is treated as above.
     template <std::convertible_to<T> U>
     Send send(U&& item) {
         detail::refuse_fragile_arguments<U>();
-        return Send(request(std::forward<U>(item)));
+        return Send(request(state_, std::forward<U>(item)));
     }
 
     /// Gives `closed` once the channel is closed and empty.
@@ -51,13 +51,13 @@ public:
     /// False, with `item` intact, if the channel is full or closed.
     template <std::convertible_to<T> U = T>
     [[nodiscard]] bool try_send(U&& item) {
-        detail::Sending<T> attempt(request(std::forward<U>(item)));
+        detail::Sending<T> attempt(request(uncounted(), std::forward<U>(item)));
         attempt.enter(nullptr, false);
         return attempt.finish().has_value();
     }
 
     [[nodiscard]] std::optional<T> try_receive() {
-        detail::Receiving<T> attempt({state_});
+        detail::Receiving<T> attempt({uncounted()});
         attempt.enter(nullptr, false);
         if (attempt.refused()) return std::nullopt;
         return *attempt.finish();
@@ -73,9 +73,14 @@ public:
     }
 
 private:
+    using Share = std::shared_ptr<detail::ChannelState<T>>;
+
+    /// For an attempt that ends within its call, and so cannot outlive the channel.
+    [[nodiscard]] Share uncounted() const noexcept { return Share(Share(), state_.get()); }
+
     template <class U>
-    detail::SendRequest<T> request(U&& item) {
-        detail::SendRequest<T> made(state_);
+    static detail::SendRequest<T> request(Share state, U&& item) {
+        detail::SendRequest<T> made(std::move(state));
         if constexpr (std::is_reference_v<U> || std::is_const_v<U> ||
                       std::is_trivially_copy_constructible_v<U>) {
             made.node->item.emplace(std::forward<U>(item));
@@ -88,7 +93,7 @@ private:
         return made;
     }
 
-    std::shared_ptr<detail::ChannelState<T>> state_;
+    Share state_;
 };
 
 }  // namespace lend

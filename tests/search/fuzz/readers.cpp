@@ -94,7 +94,7 @@ private:
             }
             case 6: {
                 const std::size_t count = std::min(number(), held_.size());
-                require(input_.take(count) == held_.substr(0, count), "exact reads agree");
+                require(input_.take({count}) == held_.substr(0, count), "exact reads agree");
                 held_.erase(0, count);
                 break;
             }

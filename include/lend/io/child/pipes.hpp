@@ -10,6 +10,7 @@
 #include <ctime>
 #include <lend/io/child/child.hpp>
 #include <lend/io/child/launch.hpp>
+#include <lend/io/stream/quiet_spell.hpp>
 #include <lend/io/stream/stream.hpp>
 #include <lend/scheduler/threads/job_queue.hpp>
 #include <memory>
@@ -46,6 +47,7 @@ public:
         for (;;) {
             const auto ready = co_await race(readable(out_.get()), child->reaped.raised());
             const ssize_t count = ::read(out_.get(), room.data(), room.size());
+            if (count > 0 && count < std::ssize(room)) quiet_.begin();
             if (count >= 0) co_return static_cast<std::size_t>(count);
             if (errno != EAGAIN && errno != EINTR) co_return fail(last_os_error());
             if (std::get<1>(ready)) co_return std::size_t{0};
@@ -71,6 +73,7 @@ public:
 
     /// 0 if the pipe is full. It raises no SIGPIPE.
     [[nodiscard]] Result<std::size_t> try_send(std::string_view bytes) const noexcept {
+        quiet_.end();
         ssize_t count = takes_no_signal_flag_ ? write_with_no_signal(bytes) : -EOPNOTSUPP;
         if (count == -EOPNOTSUPP) {
             takes_no_signal_flag_ = false;
@@ -82,7 +85,7 @@ public:
     }
 
     [[nodiscard]] bool is_quiet() noexcept override {
-        return !child->input_closed.is_raised() && nothing_to_read(out_.get());
+        return !child->input_closed.is_raised() && (quiet_.lasts() || nothing_to_read(out_.get()));
     }
 
     const std::size_t limit;
@@ -121,6 +124,7 @@ private:
     }
 
     mutable bool takes_no_signal_flag_ = true;  // the writer's
+    mutable QuietSpell quiet_;
     Descriptor in_;
     Descriptor out_;
 };

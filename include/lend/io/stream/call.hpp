@@ -88,8 +88,11 @@ inline Task<Result<std::string>> call_child(std::shared_ptr<Pipes> pipes, std::s
         co_return fail(writing.refusal());
     }
 
-    request = framing == Framing::line ? std::move(request) + '\n'
-                                       : make_frame(std::move(request), pipes->region.bytes());
+    if (framing == Framing::line) {
+        request += '\n';
+    } else {
+        request = make_frame(std::move(request), pipes->region.bytes());
+    }
     auto reply = co_await exchange(*pipes, request, framing);
     if (!reply) {
         const std::error_code cause = co_await explain_break(*pipes->child, reply.error());

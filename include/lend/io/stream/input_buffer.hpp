@@ -14,6 +14,12 @@
 
 namespace lend::detail {
 
+/// A message that has arrived whole.
+struct Extent {
+    std::size_t size;
+    std::size_t ending = 0;  // bytes that follow it, and are dropped with it
+};
+
 /// Bytes that have arrived and are not read yet. It does no I/O, and takes a message only whole,
 /// so a read that is cancelled or refused loses nothing.
 class InputBuffer {
@@ -43,14 +49,14 @@ public:
         }
     }
 
-    [[nodiscard]] std::string take(std::size_t count, std::size_t skip_after = 0) {
-        std::string bytes(view().substr(0, count));
-        consume(count + skip_after);
+    [[nodiscard]] std::string take(Extent message) {
+        std::string bytes(data_.get() + begin_, message.size);
+        consume(message.size + message.ending);
         return bytes;
     }
 
-    /// The next line less its ending, `too_large`, or nothing while more bytes could complete it.
-    [[nodiscard]] std::optional<Result<std::string>> take_line(std::size_t limit) {
+    /// The next line, `too_large`, or nothing while more bytes could complete it.
+    [[nodiscard]] std::optional<Result<Extent>> find_line(std::size_t limit) noexcept {
         const std::string_view bytes = view();
         const std::size_t newline = bytes.find('\n', searched_);
         const bool whole = newline != std::string_view::npos;
@@ -58,7 +64,14 @@ public:
         const std::size_t length = searched_ - (bytes.substr(0, searched_).ends_with('\r') ? 1 : 0);
         if (length > limit) return fail(Errc::too_large);
         if (!whole) return std::nullopt;
-        return take(length, newline + 1 - length);
+        return Extent{length, newline + 1 - length};
+    }
+
+    /// The same, less its ending.
+    [[nodiscard]] std::optional<Result<std::string>> take_line(std::size_t limit) {
+        const std::optional<Result<Extent>> line = find_line(limit);
+        if (!line) return std::nullopt;
+        return line->transform([this](Extent found) { return take(found); });
     }
 
 private:

@@ -85,15 +85,17 @@ private:
     bool succeeded_ = false;
 };
 
-/// Reads until `take` finds a message in the buffer.
-template <class Take>
-Task<Result<std::string>> read_message(std::shared_ptr<Transport> transport, Take take) {
+/// Reads until `find` sees a message in the buffer.
+template <class Find>
+Task<Result<std::string>> read_message(std::shared_ptr<Transport> transport, Find find) {
     SideGuard hold(transport.get(), &Transport::reading);
     if (hold.refusal()) co_return fail(hold.refusal());
     for (;;) {
-        if (auto message = take(transport->input)) {
-            if (*message) hold.succeed();
-            co_return std::move(*message);
+        if (const std::optional<Result<Extent>> found = find(transport->input)) {
+            if (!*found) co_return fail(found->error());
+            std::string message = transport->input.take(**found);
+            hold.succeed();
+            co_return std::move(message);
         }
         const auto count = co_await transport->receive(transport->input.room());
         if (!count) co_return fail(count.error());
@@ -209,12 +211,12 @@ public:
     /// 64 GiB whatever the limit, gives `too_large` at once.
     Task<Result<std::string>> read_exact(std::size_t count, std::size_t limit = largest_message) {
         const bool fits = count <= std::min(limit, largest_message);
-        return read_message(
-            transport_, [count, fits](InputBuffer& input) -> std::optional<Result<std::string>> {
-                if (!fits) return fail(Errc::too_large);
-                if (input.size() < count) return std::nullopt;
-                return input.take(count);
-            });
+        return read_message(transport_,
+                            [count, fits](InputBuffer& input) -> std::optional<Result<Extent>> {
+                                if (!fits) return fail(Errc::too_large);
+                                if (input.size() < count) return std::nullopt;
+                                return Extent{count};
+                            });
     }
 
     /// A line less its "\n" or "\r\n". Gives `too_large` past `limit`, and `end_of_stream` if no
@@ -222,7 +224,7 @@ public:
     Task<Result<std::string>> read_line(std::size_t limit = default_message_limit) {
         limit = std::min(limit, largest_message);
         return read_message(transport_,
-                            [limit](InputBuffer& input) { return input.take_line(limit); });
+                            [limit](InputBuffer& input) { return input.find_line(limit); });
     }
 
     /// Whether the next borrower can use it: no error, hang-up, unread byte or half-done operation.

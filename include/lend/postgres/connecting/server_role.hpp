@@ -2,7 +2,6 @@
 
 #include <lend/postgres/libpq/libpq.hpp>
 #include <new>
-#include <string>
 #include <string_view>
 
 namespace lend::detail::pq {
@@ -15,24 +14,27 @@ public:
         const Owned<PQconninfoOption> options(PQconninfo(connection));
         if (!options) throw std::bad_alloc();
         for (const PQconninfoOption* each = options.get(); each->keyword != nullptr; ++each) {
-            if (each->val != nullptr && std::string_view(each->keyword) == "target_session_attrs")
-                wanted_ = each->val;
+            if (each->val == nullptr || std::string_view(each->keyword) != "target_session_attrs")
+                continue;
+            const std::string_view wanted = each->val;
+            is_about_writes_ = wanted.starts_with("read-");
+            is_asked_ = is_about_writes_ || wanted == "primary" || wanted == "standby";
+            wants_no_writes_ = wanted == "read-only" || wanted == "standby";
         }
     }
 
     [[nodiscard]] bool holds() const noexcept {
-        const bool is_about_writes = wanted_.starts_with("read-");
-        if (!is_about_writes && wanted_ != "primary" && wanted_ != "standby") return true;
         // A server that does not report the one reports neither.
-        if (PQparameterStatus(connection_, "in_hot_standby") == nullptr) return true;
-        const bool refuses_writes =
-            is_on("in_hot_standby") || (is_about_writes && is_on("default_transaction_read_only"));
-        return refuses_writes == (wanted_ == "read-only" || wanted_ == "standby");
+        if (!is_asked_ || PQparameterStatus(connection_, "in_hot_standby") == nullptr) return true;
+        return wants_no_writes_ == (is_on("in_hot_standby") ||
+                                    (is_about_writes_ && is_on("default_transaction_read_only")));
     }
 
     /// An `open` hook may make its own sessions read-only. That says nothing of the server.
     void accept_present() noexcept {
-        if (!holds()) wanted_ = wanted_ == "read-write" ? "primary" : "any";
+        if (holds()) return;
+        is_asked_ = is_about_writes_ && !wants_no_writes_;
+        is_about_writes_ = false;
     }
 
 private:
@@ -42,7 +44,9 @@ private:
     }
 
     const PGconn* connection_;
-    std::string wanted_;
+    bool is_asked_ = false;
+    bool is_about_writes_ = false;  // and not only about being a standby
+    bool wants_no_writes_ = false;
 };
 
 }  // namespace lend::detail::pq

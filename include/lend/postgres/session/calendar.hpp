@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <lend/postgres/session/wire.hpp>
 #include <lend/postgres/values/date_style.hpp>
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 namespace lend::detail::pq {
 
@@ -35,8 +37,11 @@ public:
 
 private:
     [[nodiscard]] bool is_iso() const noexcept {
-        const std::string_view setting = wire_.setting("DateStyle");
-        return setting.empty() || setting.starts_with("ISO");
+        if (const std::uint64_t now = wire_.edition(); std::exchange(edition_, now) != now) {
+            const std::string_view setting = wire_.setting("DateStyle");
+            is_iso_ = setting.empty() || setting.starts_with("ISO");
+        }
+        return is_iso_;
     }
 
     [[nodiscard]] std::string key() const {
@@ -45,6 +50,9 @@ private:
 
     Wire& wire_;
     std::map<std::string, std::shared_ptr<const DateStyle>> styles_;
+    // libpq searches a list for each setting.
+    mutable std::uint64_t edition_ = 0;
+    mutable bool is_iso_ = true;
 };
 
 }  // namespace lend::detail::pq

@@ -82,7 +82,7 @@ public:
     }
 
     /// Nothing if the server has not begun to run it, and it is to go again.
-    [[nodiscard]] std::optional<pg::Result<Results>> judge(Trip& trip, Answers answers) {
+    [[nodiscard]] std::optional<pg::Result<Results>> judge(Trip& trip, Answers&& answers) {
         const Request request = trip.request;
         Fate fate = answers[Part::statement];
         if (trip.has_block && answers[Part::commit] != Fate::done) {
@@ -213,13 +213,13 @@ private:
                field_of(error.native_handle(), PG_DIAG_CONTEXT).empty();
     }
 
-    [[nodiscard]] pg::Result<Results> conclude(Trip& trip, Results rows) {
+    [[nodiscard]] pg::Result<Results> conclude(Trip& trip, Results&& rows) {
         for (const Command& command : trip.request)
             resetter_.note_success(command.sql, command.values);
         rows.dates = calendar_.style();
         if (trip.effect != nullptr) trip.effect = "work";
         if (!trip.is_commit || std::string_view(PQcmdStatus(rows[0].get())) != "ROLLBACK")
-            return rows;
+            return std::move(rows);
         trip.effect = nullptr;
         return fail(Errors::with_state(
             "25P02", "the commit was turned into a rollback, since a statement had failed"));

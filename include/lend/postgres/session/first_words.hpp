@@ -11,15 +11,17 @@
 
 namespace lend::detail::pq {
 
-inline constexpr std::string_view sql_blanks = " \t\r\n\f\v";
+[[nodiscard]] constexpr bool is_blank(char letter) noexcept {
+    return letter == ' ' || (letter >= '\t' && letter <= '\r');
+}
 
-/// Drops comments, which nest, and `gaps` from the front of `sql`: blanks and empty statements.
-inline void skip_to_word(std::string_view& sql, std::string_view gaps = " \t\r\n\f\v;") noexcept {
+/// Drops blanks and comments, which nest, from the front of `sql`, and perhaps empty statements.
+inline void skip_to_word(std::string_view& sql, bool past_semicolons = true) noexcept {
     for (std::size_t depth = 0; !sql.empty();) {
         if (sql.starts_with("/*") || (depth > 0 && sql.starts_with("*/"))) {
             sql.front() == '/' ? ++depth : --depth;
             sql.remove_prefix(2);
-        } else if (depth > 0 || gaps.find(sql.front()) != gaps.npos) {
+        } else if (depth > 0 || is_blank(sql.front()) || (past_semicolons && sql.front() == ';')) {
             sql.remove_prefix(1);
         } else if (sql.starts_with("--")) {
             sql.remove_prefix(std::min(sql.find_first_of("\r\n"), sql.size()));
@@ -31,7 +33,11 @@ inline void skip_to_word(std::string_view& sql, std::string_view gaps = " \t\r\n
 
 [[nodiscard]] inline std::string_view take_word(std::string_view& sql) noexcept {
     skip_to_word(sql);
-    const std::string_view word = sql.substr(0, sql.find_first_of(" \t\r\n\f\v;/-'$(\"*"));
+    const auto ends_word = [](char letter) {
+        return letter < 'A' && (is_blank(letter) || std::string_view(";/-'$(\"*").find(letter) !=
+                                                        std::string_view::npos);
+    };
+    const std::string_view word(sql.begin(), std::ranges::find_if(sql, ends_word));
     sql.remove_prefix(word.size());
     return word;
 }
@@ -58,6 +64,15 @@ inline void skip_to_word(std::string_view& sql, std::string_view gaps = " \t\r\n
 /// Whether it may have stored something though it has failed.
 [[nodiscard]] inline bool may_commit_inside(std::string_view sql) noexcept {
     return begins_with(sql, {"call", "do"});
+}
+
+/// Whether it may hold a literal or a name that the session's settings give a meaning.
+[[nodiscard]] inline bool has_dialect(std::string_view sql) noexcept {
+    for (std::size_t i = 0; i < sql.size(); ++i) {
+        const bool is_parameter = i + 1 < sql.size() && sql[i + 1] >= '0' && sql[i + 1] <= '9';
+        if (sql[i] == '\'' || (sql[i] == '$' && !is_parameter) || (sql[i] & 0x80) != 0) return true;
+    }
+    return false;
 }
 
 /// Whether the statement that got this answer, if any, may have made, changed or dropped an object.

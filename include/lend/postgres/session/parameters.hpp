@@ -44,7 +44,8 @@ public:
 
     /// Appends what tells apart those that cannot share a prepared statement.
     void add_signature(std::string& key) const {
-        for (const Slot& slot : slots_) (key += std::to_string(slot.type)) += ',';
+        for (const Slot& slot : slots_)
+            (key += ',').append(reinterpret_cast<const char*>(&slot.type), sizeof slot.type);
         key += ':';
     }
 

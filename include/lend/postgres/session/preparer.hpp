@@ -53,7 +53,7 @@ public:
     /// Before some commands that go out together.
     void begin_round(bool follows_reset) {
         cache.follow_migrations();
-        dialect_.assign(follows_reset ? std::string_view(first_dialect_) : "");
+        follows_reset ? void(dialect_ = first_dialect_) : dialect_.clear();
     }
 
     /// It may make another statement unwanted.
@@ -71,7 +71,7 @@ public:
 
     /// True if it goes by a name that had been prepared before.
     bool queue(Way way, const Command& command) {
-        const auto& [sql, values, asked, reach] = command;
+        const auto& [sql, values, asked, reach, has_dialect] = command;
         if (way.name == nullptr || cache.unwanted.contains(*way.name))
             return wire_.queue(Part::statement, sql.c_str(), values), false;
         if (way.is_new) {
@@ -88,6 +88,7 @@ public:
     /// Only outside a transaction, which one that fails would abort. `apart` keeps such a failure
     /// from all else too.
     void queue_deallocations(bool apart) {
+        if (cache.unwanted.empty()) return;
         for (const std::string& name : std::exchange(cache.unwanted, {})) {
             wire_.queue(Part::other, ("DEALLOCATE " + name).c_str());
             if (apart) wire_.sync();
@@ -126,8 +127,9 @@ private:
     static constexpr std::size_t most_at_once = 32;
 
     [[nodiscard]] const std::string& key_of(const Command& command) {
-        if (dialect_.empty()) dialect_ = dialect();
-        command.values.add_signature(key_ = dialect_);
+        key_.clear();
+        if (command.has_dialect) key_ = dialect_.empty() ? dialect_ = dialect() : dialect_;
+        command.values.add_signature(key_);
         return key_ += command.sql;
     }
 

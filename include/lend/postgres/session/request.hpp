@@ -18,6 +18,7 @@ struct Command {
     Parameters values{};
     Asked asked = Asked::by_nobody;
     Reach reach = Reach::session;  // worked out only for a batch or a pipeline
+    bool has_dialect = true;       // worked out only for a `pg::Statement`
 };
 
 /// A request is the commands of one query or batch. They succeed or fail together.

@@ -52,7 +52,7 @@ namespace lend::detail::pq {
     bool starts_statement = true;
     bool is_in_routine = false;  // the body after BEGIN ATOMIC has statements, and then an END
     for (std::string_view token;;) {
-        skip_to_word(script, sql_blanks);
+        skip_to_word(script, false);
         if (script.empty()) return false;
         const bool follows_begin = same_but_for_case(token, "begin");
         token = script.substr(0, size_of_token(script));

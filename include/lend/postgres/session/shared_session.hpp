@@ -51,7 +51,9 @@ public:
         const OnExit noting([&] { self->note_effect(*chain, trip.effect); });
 
         pg::Result<Results> outcome;
-        const auto keep = [&outcome](Trip&, pg::Result<Results> its) { outcome = std::move(its); };
+        const auto keep = [&outcome](Trip&, pg::Result<Results>&& its) {
+            outcome = std::move(its);
+        };
         if (!commands.empty()) co_await self->session_.run(std::span(&trip, 1), keep);
         if (outcome) co_return std::move(outcome).transform(Show());
         co_return fail(self->for_whole_work(std::move(outcome).error()));
@@ -67,7 +69,7 @@ public:
         trips.reserve(batch.size());
         for (std::size_t i = 0; i < batch.size(); ++i)
             batch[i].empty() ? batch.answer(i, Results()) : trips.push_back({batch[i], i, true});
-        const auto answer = [&batch](Trip& trip, pg::Result<Results> outcome) {
+        const auto answer = [&batch](Trip& trip, pg::Result<Results>&& outcome) {
             batch.answer(trip.number, std::move(outcome));
         };
         co_await self->session_.run(trips, answer);

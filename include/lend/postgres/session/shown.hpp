@@ -16,7 +16,7 @@ struct AsNothing {
 };
 
 struct AsRows {
-    pg::Rows operator()(Results results) const noexcept { return of(results, 0); }
+    pg::Rows operator()(Results&& results) const noexcept { return of(results, 0); }
 
     [[nodiscard]] static pg::Rows of(Results& results, std::size_t index) noexcept {
         return of(std::move(results[index]), results.dates);
@@ -33,7 +33,7 @@ using RowsOf = pg::Rows;
 
 template <std::size_t Count>
 struct AsTuple {
-    auto operator()(Results results) const noexcept {
+    auto operator()(Results&& results) const noexcept {
         return [&]<std::size_t... Index>(std::index_sequence<Index...>) {
             return std::tuple(AsRows::of(results, Index)...);
         }(std::make_index_sequence<Count>());
@@ -41,7 +41,7 @@ struct AsTuple {
 };
 
 struct AsVector {
-    std::vector<pg::Rows> operator()(Results results) const {
+    std::vector<pg::Rows> operator()(Results&& results) const {
         std::vector<pg::Rows> all;
         const std::size_t count = results.size();
         all.reserve(count);

@@ -11,8 +11,9 @@
 #include <cassert>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
-#include <lend/base/platform/clock.hpp>
+#include <lend/io/stream/quiet_spell.hpp>
 #include <lend/io/stream/stream.hpp>
 #include <lend/postgres/libpq/waits.hpp>
 #include <lend/postgres/session/answers.hpp>
@@ -62,6 +63,9 @@ public:
         const char* const value = PQparameterStatus(get(), name);
         return value != nullptr ? value : "";
     }
+
+    /// Changes whenever a setting may have. A server reports one only along with an answer.
+    [[nodiscard]] std::uint64_t edition() noexcept { return is_exposed ? ++edition_ : edition_; }
 
     void queue(Part part, const char* sql, const Parameters& values = Parameters()) {
         arrays_.point_into(values);
@@ -130,15 +134,19 @@ public:
         // Some versions of libpq leave part of a large record inside the TLS library, where the
         // socket does not show it. So an encrypted connection is also read after a pause.
         const bool is_encrypted = PQsslInUse(get()) != 0 || PQgssEncInUse(get()) != 0;
-        // Read while writing, or a server that is stuck sending would never take the rest.
-        const auto ready =
-            co_await await_socket(PQsocket(get()), has_unsent_ ? Until::either : Until::readable,
-                                  is_encrypted ? Duration(pause_) : forever);
+        Result<void> ready;
+        if (is_encrypted || has_unsent_) {
+            // Read while writing, or a server that is stuck sending would never take the rest.
+            const Until until = has_unsent_ ? Until::either : Until::readable;
+            ready = co_await await_socket(PQsocket(get()), until, pause_);
+        } else {
+            ready = co_await readable(PQsocket(get()));
+        }
         if (!ready && ready.error() != Errc::timed_out)
             co_return lose(Errors::lost(ready.error().message()));
         pause_ = ready ? std::chrono::milliseconds(1) : std::min(2 * pause_, longest_pause);
         if (PQconsumeInput(get()) == 0) lose_to_libpq();
-        quiet_until_ = precise_now() + news_lasts;
+        quiet_.begin();
     }
 
     /// After a call of libpq's has failed.
@@ -170,11 +178,10 @@ public:
 
     /// Reads what has arrived, with no wait. False if there is no end to it.
     bool take_in() {
-        const TimePoint now = precise_now();
-        if (expected_.empty() && now < quiet_until_) return true;
+        if (expected_.empty() && quiet_.lasts()) return true;
         for (int round = 0; round < 16; ++round) {
             if (is_lost() || answers_.is_whole) return true;
-            if (nothing_to_read(PQsocket(get()))) return quiet_until_ = now + news_lasts, true;
+            if (nothing_to_read(PQsocket(get()))) return quiet_.begin(), true;
             consume_input();
         }
         return false;
@@ -239,9 +246,6 @@ public:
 
 private:
     static constexpr std::chrono::milliseconds longest_pause{512};
-    /// A socket that was read so lately is not asked again. A hang-up in that time is as if it had
-    /// still been on its way, which no asking could have shown.
-    static constexpr std::chrono::microseconds news_lasts{50};
 
     /// Has the kernel gather small writes: before libpq 17, each Sync is one.
     void cork(int is_on) const noexcept {
@@ -289,6 +293,7 @@ private:
             // A command's results end with a null, and a Sync's with its own.
             if (result ? PQresultStatus(result.get()) == PGRES_PIPELINE_SYNC : !is_sync) {
                 assert(is_sync == (result != nullptr));
+                ++edition_;
                 last_answered_ = expected_.front();
                 expected_.pop_front();
                 answers_.is_whole = last_answered_ == Part::boundary;
@@ -369,7 +374,8 @@ private:
     Arrays arrays_;
     std::optional<pg::Error> loss_;
     std::chrono::milliseconds pause_ = longest_pause;
-    TimePoint quiet_until_{};
+    QuietSpell quiet_;
+    std::uint64_t edition_ = 1;
     bool is_open_ = false;
     bool is_gathering_ = false;
     bool is_awaited_ = false;
