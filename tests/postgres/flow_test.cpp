@@ -214,4 +214,34 @@ TEST_CASE("a socket's error passes through a task that gives a pg::Result") {
     CHECK(run(send()).error().code() == std::errc::no_such_file_or_directory);
 }
 
+TEST_CASE("a query after a stream or a script gives all its rows") {
+    on_a_connection([](const Server&, pg::Connection& db) -> Task<> {
+        const char* const three = "SELECT generate_series(1, 3)";
+        std::vector<std::size_t> counts;
+        const auto each_in_turn = [&]() -> Task<> {
+            for (const char* sql : {three, "SELECT 1 / 0", "SELECT pg_sleep(600)"}) {
+                const auto stream = [&] { return db.stream(sql, [](const pg::Rows&) {}); };
+                const auto script = [&] { return db.execute(sql); };
+                const auto count = [&]() -> Task<> {
+                    const pg::Result<pg::Rows> rows = co_await db.query(three);
+                    counts.push_back(rows.value().size());
+                };
+                static_cast<void>(co_await db.transaction(stream).within(100ms));
+                co_await count();
+                static_cast<void>(co_await db.transaction(script).within(100ms));
+                co_await count();
+            }
+            static_cast<void>(co_await db.stream(three, [](const pg::Rows&) {}));
+            const pg::Result<pg::Rows> after_stream = co_await db.query(three);
+            static_cast<void>(co_await db.execute(three));
+            const pg::Result<pg::Rows> after_script = co_await db.query(three);
+            counts.push_back(after_stream.value().size());
+            counts.push_back(after_script.value().size());
+        };
+        co_await each_in_turn();
+        (co_await db.transaction(each_in_turn)).value();
+        CHECK(counts == std::vector<std::size_t>(16, 3));
+    });
+}
+
 }  // namespace lend::test::postgres_rules::flows

@@ -94,14 +94,15 @@ public:
     /// Sends any number of statements, which pipeline mode would refuse. It must be idle.
     void send_script(const char* sql) {
         expect(Part::alone, [&] { return PQsendQuery(get(), sql); });
-        PQsetSingleRowMode(get());  // so that its rows are dropped as they come
+        is_row_by_row_ =
+            PQsetSingleRowMode(get()) != 0;  // so that its rows are dropped as they come
     }
 
     /// Sends a statement whose rows or COPY its sender reads from libpq itself, and then leaves the
     /// rest to `hear` and `exchange`. It must be idle. Whatever the sender leaves is dropped.
     void send_flowing(const char* sql, const Parameters& values) {
         queue(Part::alone, sql, values);
-        PQsetSingleRowMode(get());
+        is_row_by_row_ = PQsetSingleRowMode(get()) != 0;
         is_awaited_ = true;
     }
 
@@ -258,6 +259,9 @@ private:
         expected_.push_back(part);
         is_open_ = part < Part::alone;
         is_copying_in = false;
+        // libpq carries single-row mode over to the first command of a pipeline. Any call to send
+        // outside one ends it, even this one, which it refuses.
+        if (std::exchange(is_row_by_row_, false)) PQsendQuery(get(), nullptr);
         if ((part != Part::alone && PQenterPipelineMode(get()) == 0) || send() == 0)
             lose_to_libpq();
     }
@@ -339,6 +343,8 @@ private:
                 answers_.error = Errors::with_state(
                     "0A000", "a query cannot COPY to or from the client; use copy_out or copy_in");
                 return sever();
+            case PGRES_SINGLE_TUPLE:
+                return lose(Errors::lost("libpq has stayed in single-row mode"));
             case PGRES_FATAL_ERROR:
             case PGRES_BAD_RESPONSE:
                 // Neither libpq's own trouble nor a hang-up says what became of the command.
@@ -376,6 +382,7 @@ private:
     std::chrono::milliseconds pause_ = longest_pause;
     QuietSpell quiet_;
     std::uint64_t edition_ = 1;
+    bool is_row_by_row_ = false;
     bool is_open_ = false;
     bool is_gathering_ = false;
     bool is_awaited_ = false;
