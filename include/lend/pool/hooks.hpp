@@ -57,9 +57,10 @@ public:
             if (is_unset(f)) return;
             if constexpr (Awaitable<decltype(Kind::call(f, std::declval<Slot&>()))>) {
                 erased_.blocks = requires { typename F::Blocked; };
-                if constexpr (requires { typename F::MayBeNeedless; }) {
-                    erased_.is_needless = [test = f.is_needless](Slot& slot) {
-                        return Kind::call(test, slot);
+                if constexpr (requires { typename F::AtOnce; }) {
+                    erased_.at_once = [first = f.at_once](Slot& slot, Loop* loop) {
+                        const auto call = [&](auto& resource) { return first(resource, loop); };
+                        return Kind::call(call, slot);
                     };
                 }
                 erased_.awaitable = [f = std::move(f)](Slot& slot) mutable {

@@ -40,20 +40,19 @@ Task<pg::Result<pg::Connection>> open_with(Text text, pg::Options options) {
 }
 
 struct ResetHook {
-    struct MayBeNeedless {
-        bool operator()(pg::Connection& connection) const noexcept {
-            const SharedSession::Self& session = Access::session_of(connection);
-            return !is_whole && session && session->has_nothing_to_undo();
+    struct AtOnce {
+        bool operator()(pg::Connection& connection, Loop* loop) const noexcept {
+            return SharedSession::reset_at_once(Access::session_of(connection), is_whole, loop);
         }
 
         bool is_whole;
     };
 
     Task<bool> operator()(pg::Connection& connection) const {
-        return SharedSession::reset(Access::session_of(connection), is_needless.is_whole);
+        return SharedSession::reset(Access::session_of(connection), at_once.is_whole);
     }
 
-    MayBeNeedless is_needless;
+    AtOnce at_once;
 };
 
 template <class... Key, class Source>

@@ -48,18 +48,25 @@ private:
     /// The user's code comes before the lock.
     [[gnu::noinline]] static void with_options(State& state, Slot& slot, bool is_locked) noexcept {
         DropReason verdict = DropReason::none;
-        bool resets = state.resets;
         if (!is_locked) {
             if (state.is_inherited) return;
             if (state.observer) state.tell_of_return(slot);
-            resets = state.needs_reset(slot);
-            if (!resets) verdict = state.ask_reusable(slot);  // else it follows the reset
+            if (!state.resets) {
+                verdict = state.ask_reusable(slot);  // else it follows the reset
+            } else if (state.reset_at_once(slot)) {
+                return after_reset(state, slot);
+            }
             state.lock.lock();
         }
         Loop* const loop = current_loop();
         if (state.is_bare_at(loop))
             return take_back<true>(Locked::adopt(state.lock), state, slot, verdict, loop);
-        take_back<false>(Locked::adopt(state.lock), state, slot, verdict, loop, resets);
+        take_back<false>(Locked::adopt(state.lock), state, slot, verdict, loop, state.resets);
+    }
+
+    [[gnu::noinline]] static void after_reset(State& state, Slot& slot) noexcept {
+        const DropReason verdict = state.ask_reusable(slot);
+        take_back<false>(Locked(state.lock), state, slot, verdict, current_loop());
     }
 
     template <bool Bare>

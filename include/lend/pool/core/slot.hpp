@@ -231,7 +231,8 @@ struct SlotHook {
 
     Function<bool(Slot&)> plain;
     Function<Task<bool>(Slot&)> awaitable;
-    Function<bool(Slot&)> is_needless{};  // lend's own awaitable reset can say so without a job
+    // lend's own awaitable reset: true if it has needed no job. It may leave an errand on the loop.
+    Function<bool(Slot&, Loop*)> at_once{};
     bool blocks = false;    // it is awaitable through `blocking`, so nothing can cancel it
     bool is_brief = false;  // it is lend's own and plain, and so may run on the background thread
 };

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <lend/pool/core/group.hpp>
 #include <lend/task/loop/confinable_lock.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <lend/task/loop/time_base.hpp>
 
 // A pool is a permit queue beside a stack of idle resources. Its permits count what can be lent
@@ -78,9 +79,14 @@ public:
         return hooks.reusable.passes(slot) ? DropReason::none : DropReason::not_reusable;
     }
 
-    [[nodiscard, gnu::always_inline]] bool needs_reset(Slot& slot) const noexcept {
-        return resets && (!hooks.reset.is_needless || slot.lease.is_unsettled ||
-                          slot.lease.has_failed || !hooks.reset.is_needless(slot));
+    /// False if the reset is still to be done. It always is after a lease that has gone wrong.
+    [[nodiscard]] bool reset_at_once(Slot& slot) const noexcept {
+        if (!hooks.reset.at_once || slot.lease.is_unsettled || slot.lease.has_failed) return false;
+        // A guest ends too soon for an errand, and no thread is to be started for one.
+        Loop* loop = current_loop();
+        if (loop == nullptr || loop->is_guest)
+            loop = is_home_shared_.load(std::memory_order_relaxed) ? background_loop() : nullptr;
+        return hooks.reset.at_once(slot, loop);
     }
 
     /// The grant has reached its caller.
@@ -250,6 +256,7 @@ public:
     /// The pool has a new home, or with null, none.
     void follow(const Loop* home) noexcept {
         home_ = home;
+        is_home_shared_.store(home != nullptr && home->is_shared, std::memory_order_relaxed);
         if (home != nullptr) clock.follow(home);
         note_shortcuts();
     }
@@ -341,9 +348,10 @@ private:
         bare_home_ = is_bare ? untimed_home_ : this;
     }
 
-    const bool asks_on_return_ = observer || (hooks.reusable && !resets) || hooks.reset.is_needless;
+    const bool asks_on_return_ = observer || (hooks.reusable && !resets) || hooks.reset.at_once;
     bool locks_first_;  // it neither asks on return, nor is confined
     std::atomic<bool> resets_unsettled_{false};
+    std::atomic<bool> is_home_shared_{false};  // it is the background thread
     std::atomic<Duration> acquire_timeout_{forever};
     const Loop* home_ = nullptr;
     bool is_timed_and_steady_ = false;

@@ -164,14 +164,6 @@ public:
         return holder_ == Holder::nobody && session_.is_clean();
     }
 
-    /// Whether a `reset` that is not `whole` would do nothing.
-    [[nodiscard]] bool has_nothing_to_undo() noexcept {
-        const std::lock_guard guard(mutex_);
-        if (holder_ != Holder::nobody) return false;
-        pass_on_news();
-        return session_.has_nothing_to_undo();
-    }
-
     static Task<bool> ping(Self self) {
         const Turn turn(self);
         if (!turn) co_return false;
@@ -200,6 +192,27 @@ public:
         }
         Errand<Task<>>::start(*this_threads_loop(), send_reset(LooseEnd(self, lease)));
         co_return true;
+    }
+
+    /// The same where that needs no wait, as it seldom does. Otherwise false. It spares the lease a
+    /// trip to the pool's home, which may be on another thread.
+    [[nodiscard]] static bool reset_at_once(const Self& self, bool whole, Loop* loop) noexcept try {
+        if (!self || (whole && loop == nullptr)) return false;
+        std::uint64_t lease = 0;
+        {
+            const std::lock_guard guard(self->mutex_);
+            if (self->holder_ != Holder::nobody) return false;
+            self->pass_on_news();
+            Session& session = self->session_;
+            if (!whole) return session.has_nothing_to_undo();
+            if (!session.end_lease() || !session.can_defer_reset()) return false;
+            if (!session.has_loose_end()) return true;
+            lease = ++self->leases_;
+        }
+        Errand<Task<>>::start(*loop, send_reset(LooseEnd(self, lease)));
+        return true;
+    } catch (...) {
+        return false;
     }
 
     /// The server is to see a statement end before another connection takes the place of its own.
