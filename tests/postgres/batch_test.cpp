@@ -265,9 +265,9 @@ TEST_CASE("a caller who leaves a pipeline cancels nothing, until all have left")
                 co_await all(insert(1, true), insert(2, all_leave), insert(3, true), leave());
             CHECK((a.error().is_outcome_unknown() && a.error().code() == Errc::cancelled));
             CHECK(b.has_value() == !all_leave);
+            const std::string stored = co_await piped(pipeline, list_t);
+            CHECK((stored == "1 2 3" && pool.stats().opened == 1));
         }
-        const std::string stored = co_await piped(pipeline, list_t);
-        CHECK((stored == "1 2 3" && pool.stats().opened == 1));
     });
 }
 

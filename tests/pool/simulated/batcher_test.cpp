@@ -279,6 +279,35 @@ TEST_CASE(
     });
 }
 
+TEST_CASE("a request whose caller has left gets a second more, once the others are answered") {
+    simulate([]() -> Task<> {
+        Server server{.round_trip = 10ms, .each = 900ms};
+        const auto [pool, record] = counting_pool(1);
+        const auto batcher = server.batcher(pool);
+        for (const int last : {2, Server::hangs}) {
+            const auto [stayed, left] =
+                co_await all(batcher.call(1), batcher.call(last).within(5ms));
+            CHECK((*stayed == 2 && left.error() == Errc::timed_out));
+            co_await sleep(1001ms);
+            CHECK((server.at_once == 0 && pool.idle_count() == (last == 2 ? 1 : 0)));
+        }
+    });
+}
+
+TEST_CASE("work that has answered every request may take its time, though a caller has left") {
+    simulate([]() -> Task<> {
+        const auto [pool, record] = counting_pool(1);
+        const Batcher<int, int> batcher(pool, [](Counted&, Numbers& batch) -> Task<> {
+            co_await sleep(10ms);
+            for (std::size_t i = 0; i < batch.size(); ++i) batch.answer(i, 0);
+            co_await sleep(1min);
+        });
+        static_cast<void>(co_await all(batcher.call(1), batcher.call(2).within(5ms)));
+        co_await sleep(2min);
+        CHECK(pool.idle_count() == 1);
+    });
+}
+
 TEST_CASE("calls past max_waiters are refused at once") {
     const std::ptrdiff_t most = GENERATE(0, 2);
     simulate([&]() -> Task<> {

@@ -28,7 +28,7 @@ public:
                 verdict_.expect(each.has_ended || hanging_ > 0, "every caller is answered");
             stop_all_.request_stop();
         });
-        co_await sleep(50ms);
+        co_await sleep(1050ms);
         const BatchStats stats = batcher_.stats();
         verdict_.expect(at_work_ == 0 && stats.running == 0 && stats.waiting == 0,
                         "no work outlasts its callers");
@@ -139,17 +139,12 @@ private:
         co_return {};
     }
 
-    /// For as long as somebody waits for it.
+    /// Until it is cancelled, if it owes any request an answer.
     Task<> hang(Requests& batch) {
-        const auto is_wanted = [&] {
-            for (std::size_t i = 0; i < batch.size(); ++i) {
-                const Ticket& ticket = tickets_[*batch[i]];
-                if (!ticket.has_ended && ticket.fate == Fate::none) return true;
-            }
-            return false;
-        };
-        co_await sleep(1ms);
-        if (!is_wanted()) co_return;
+        bool owes = false;
+        for (std::size_t i = 0; i < batch.size(); ++i)
+            owes = owes || tickets_[*batch[i]].fate == Fate::none;
+        if (!owes) co_return;
         ++hanging_;
         const detail::OnExit ending([this] { --hanging_; });
         co_await sleep(forever);

@@ -110,13 +110,15 @@ bug 'a channel holds one item too many' sync/core/channel_state.hpp \
 bug 'a batcher takes the youngest call first' pool/batching/line.hpp \
     'Call& call = queue_.pop_front();' 'Call& call = queue_.pop_back();'
 bug "a batcher gives a reply to its neighbour's caller" pool/batching/line.hpp \
-    'call.index_ = runner.calls_.size();
-                runner.calls_.push_back(&call);' 'runner.calls_.insert(runner.calls_.begin(), &call);
-                for (std::size_t i = 0; i < runner.calls_.size(); ++i) runner.calls_[i]->index_ = i;'
+    'call.index_ = runner.seats_.size();
+                runner.seats_.push_back({&call});' 'runner.seats_.insert(runner.seats_.begin(), {&call});
+                for (std::size_t i = 0; i < runner.seats_.size(); ++i) runner.seats_[i].call->index_ = i;'
 bug 'a batch is cancelled when its first caller leaves' pool/batching/line.hpp \
-    'if (runner->unanswered_ == 0) {' 'if (true) {'
+    'if (runner->unanswered_ == 0) desert(*runner);' 'desert(*runner);'
 bug 'a batch goes on when all its callers have left' pool/batching/line.hpp \
-    'runner->cancel_soon();' ''
+    'if (runner->unanswered_ == 0) desert(*runner);' ''
+bug 'an abandoned request keeps its lease for ever' pool/batching/line.hpp \
+    'if (batch.abandoned_ > 0) desert(batch);' ''
 bug 'a batcher lets slow batches hold later calls back' pool/batching/line.hpp \
     'if (!trouble) note_overdue(runner.since_);' ''
 bug 'a batcher times a newcomer out early' pool/batching/line.hpp \

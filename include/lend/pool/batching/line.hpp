@@ -55,22 +55,22 @@ public:
         if (runner.stage_ != Runner::Stage::coming) return false;
         spread_.note_capacity(leases);
         const auto size = static_cast<std::size_t>(std::min(queue_.size(), share()));
-        runner.calls_.reserve(size);
+        runner.seats_.reserve(size);
         reserve(size);
-        while (runner.calls_.size() < size && !queue_.empty()) {
+        while (runner.seats_.size() < size && !queue_.empty()) {
             Call& call = queue_.pop_front();
             try {
                 adopt(call);
                 call.runner_ = &runner;
-                call.index_ = runner.calls_.size();
-                runner.calls_.push_back(&call);
+                call.index_ = runner.seats_.size();
+                runner.seats_.push_back({&call});
             } catch (...) {
                 fail(call, {Errc::unanswered, nullptr, std::current_exception()}, wakes);
             }
         }
-        if (!runner.calls_.empty()) note_beginning(runner, now);
+        if (!runner.seats_.empty()) note_beginning(runner, now);
         plan(wakes);
-        return !runner.calls_.empty();
+        return !runner.seats_.empty();
     }
 
     /// Has `give` put its reply into a call of the runner's, unless that call is done.
@@ -78,11 +78,15 @@ public:
     void answer(Runner& runner, std::size_t index, Give give) {
         Wakes wakes;
         const Guard guard(lock);
-        Call* const call = runner.calls_[index];
-        if (call == nullptr) return;
+        Call* const call = runner.seats_[index].call;
+        if (call == nullptr) {
+            runner.abandoned_ -= std::exchange(runner.seats_[index].is_abandoned, false) ? 1 : 0;
+            return;
+        }
         give(*call);
         release(runner, index);
         wakes.grant(*call);
+        if (runner.unanswered_ == 0 && runner.abandoned_ > 0) start_grace(runner);
     }
 
     [[nodiscard]] bool has_room_for_new_loop() noexcept {
@@ -129,6 +133,7 @@ private:
     friend Runner;
 
     static constexpr std::chrono::milliseconds pause_after_refusal{200};
+    static constexpr std::chrono::seconds grace{1};
 
     struct BatchMaker {
         Task<Trouble> operator()(Runner& runner) const { return line.run_batch(runner); }
@@ -142,10 +147,9 @@ private:
         ++(why == Errc::timed_out ? totals_.timeouts : totals_.cancelled);
         if (Runner* const runner = call.runner_) {
             release(*runner, call.index_);
-            if (runner->unanswered_ == 0) {
-                runner->is_deserted_ = true;
-                runner->cancel_soon();
-            }
+            runner->seats_[call.index_].is_abandoned = true;
+            ++runner->abandoned_;
+            if (runner->unanswered_ == 0) desert(*runner);
         } else {
             queue_.remove(call);
         }
@@ -168,12 +172,35 @@ private:
             watch_ = nullptr;
             if (!trouble) note_overdue(runner.since_);
             is_held_back_ = false;
+        } else if (runner.stage_ == Runner::Stage::timing_grace) {
+            Runner& batch = *runner.partner_;
+            batch.partner_ = nullptr;
+            if (batch.abandoned_ > 0) desert(batch);
         }
         plan(wakes);
     }
 
+    static void desert(Runner& batch) noexcept {
+        batch.is_deserted_ = true;
+        batch.cancel_soon();
+    }
+
+    /// The batch has only abandoned requests left. They are most likely about to end, which would
+    /// save its resource, but one that hangs must not keep the lease for ever.
+    void start_grace(Runner& batch) noexcept try {
+        auto runner =
+            std::make_unique<Runner>(shared_from_this(), [](Runner&) { return watch(grace); });
+        runner->stage_ = Runner::Stage::timing_grace;
+        runner->partner_ = &batch;
+        runner->is_at_callers_ = batch.is_at_callers_;
+        if (!runner->launch(batch.loop())) return desert(batch);
+        batch.partner_ = runner.release();
+    } catch (const std::bad_alloc&) {
+        desert(batch);
+    }
+
     void note_beginning(Runner& runner, TimePoint now) noexcept {
-        const std::ptrdiff_t size = std::ssize(runner.calls_);
+        const std::ptrdiff_t size = std::ssize(runner.seats_);
         coming_.remove(runner);
         running_.push_back(runner);
         elsewhere_ += is_elsewhere(runner) ? 1 : 0;
@@ -190,13 +217,14 @@ private:
 
     void end_batch(Runner& runner, const Trouble& trouble, TimePoint now, Wakes& wakes) noexcept {
         running_.remove(runner);
+        if (runner.partner_ != nullptr) cancel(*runner.partner_);
         overdue_ -= runner.is_overdue_ ? 1 : 0;
         elsewhere_ -= is_elsewhere(runner) ? 1 : 0;
         is_held_back_ = was_refused_ = false;
-        spread_.note_batch(std::ssize(runner.calls_), between(runner.began_, now));
+        spread_.note_batch(std::ssize(runner.seats_), between(runner.began_, now));
         totals_.failed_batches += trouble || runner.unanswered_ > 0 ? 1 : 0;
         for (std::size_t i = 0; runner.unanswered_ > 0; ++i) {
-            Call* const call = runner.calls_[i];
+            Call* const call = runner.seats_[i].call;
             if (call == nullptr) continue;
             release(runner, i);
             fail(*call, trouble ? trouble : Trouble{Errc::unanswered}, wakes);
@@ -212,7 +240,7 @@ private:
             return;
         auto runner = std::make_unique<Runner>(shared_from_this(), BatchMaker{*this});
         runner->is_at_callers_ = true;
-        runner->expects_ = std::ssize(ended.calls_);
+        runner->expects_ = std::ssize(ended.seats_);
         if (!runner->launch(loop, true)) return;
         expected_ += runner->expects_;
         coming_.push_back(*runner.release());
@@ -243,7 +271,7 @@ private:
             if (runner.since_ >= before) return;
             if (std::exchange(runner.is_overdue_, true)) continue;
             ++overdue_;
-            spread_.note_overdue(std::ssize(runner.calls_));
+            spread_.note_overdue(std::ssize(runner.seats_));
         }
     }
 
@@ -335,7 +363,7 @@ private:
 
     void release(Runner& runner, std::size_t index) noexcept {
         assert(runner.unanswered_ > 0 && unanswered_ > 0);
-        runner.calls_[index] = nullptr;
+        runner.seats_[index].call = nullptr;
         --runner.unanswered_;
         --unanswered_;
     }

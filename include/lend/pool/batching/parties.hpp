@@ -56,7 +56,7 @@ private:
 };
 
 /// A task of a line's own, which nobody awaits. It gets a lease and runs one batch on it, or is the
-/// watch that notices when batches are slow.
+/// watch that notices when batches are slow, or times the grace of a batch that nobody waits for.
 class Runner final : public Branch<Task<Trouble>, Root>,
                      public Link<Runner>,
                      public RecycledObject {
@@ -70,15 +70,22 @@ private:
 
     enum class Stage : unsigned char {
         watching,
+        timing_grace,
         coming,     // it waits for a lease
         running,    // it has taken its calls
         dismissed,  // it is cancelled, and will take none
     };
 
+    /// A request of its batch.
+    struct Seat {
+        Call* call;                 // null once that is done
+        bool is_abandoned = false;  // its caller has left, and the work has yet to answer it
+    };
+
     /// A loop that was only picked must be free to stop. Any batch there is its own callers'.
     bool leave(Ending why) noexcept override {
         if (why != Ending::run_returns || !is_at_callers_) return Root::leave(why);
-        if (calls_.empty()) cancel();
+        if (seats_.empty() && partner_ == nullptr) cancel();
         return true;
     }
 
@@ -91,8 +98,10 @@ private:
     void departed(bool finished) noexcept override;
 
     const std::shared_ptr<Line> line_;
-    std::vector<Call*> calls_;  // null where one is done
-    std::ptrdiff_t unanswered_ = 0;
+    std::vector<Seat> seats_;
+    std::ptrdiff_t unanswered_ = 0;  // callers who still wait
+    std::ptrdiff_t abandoned_ = 0;
+    Runner* partner_ = nullptr;   // links a batch and the runner that times its grace
     std::uint64_t since_ = 0;     // its stage, counted in the line's events
     std::uint64_t asked_at_ = 0;  // the next ticket, when it asked for its lease
     std::ptrdiff_t expects_ = 0;  // calls, while it is a successor that has yet to run
