@@ -58,8 +58,10 @@ public:
             if constexpr (Awaitable<decltype(Kind::call(f, std::declval<Slot&>()))>) {
                 erased_.blocks = requires { typename F::Blocked; };
                 if constexpr (requires { typename F::AtOnce; }) {
-                    erased_.at_once = [first = f.at_once](Slot& slot, Loop* loop) {
-                        const auto call = [&](auto& resource) { return first(resource, loop); };
+                    erased_.at_once = [first = f.at_once](Slot& slot, bool is_shared) {
+                        const auto call = [&](auto& resource) {
+                            return first(resource, is_shared);
+                        };
                         return Kind::call(call, slot);
                     };
                 }

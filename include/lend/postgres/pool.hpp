@@ -4,6 +4,7 @@
 #include <functional>
 #include <lend/pool/pool.hpp>
 #include <lend/postgres/connection.hpp>
+#include <lend/task/loop/pick.hpp>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -41,7 +42,11 @@ Task<pg::Result<pg::Connection>> open_with(Text text, pg::Options options) {
 
 struct ResetHook {
     struct AtOnce {
-        bool operator()(pg::Connection& connection, Loop* loop) const noexcept {
+        bool operator()(pg::Connection& connection, bool is_home_shared) const noexcept {
+            // A guest ends too soon for an errand, and no thread is to be started for one.
+            Loop* loop = current_loop();
+            if (loop == nullptr || loop->is_guest)
+                loop = is_home_shared ? background_loop() : nullptr;
             return SharedSession::reset_at_once(Access::session_of(connection), is_whole, loop);
         }
 

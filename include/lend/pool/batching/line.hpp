@@ -393,9 +393,9 @@ private:
     BatchStats totals_;
 };
 
-inline void Call::interrupt(Errc why) noexcept { line_.leave(*this, why); }
+inline void Call::leave_line(Errc why) noexcept { line_.leave(*this, why); }
 
-inline void Runner::departed(bool finished) noexcept {
+inline void Runner::report_end(bool finished) noexcept {
     const std::unique_ptr<Runner> self(this);
     Trouble trouble{Errc::closed};
     try {

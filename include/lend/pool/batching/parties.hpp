@@ -13,6 +13,9 @@
 #include <vector>
 
 // What stands in a batcher's `Line`, less its types. The line's lock guards it.
+//
+// Each virtual function is defined in its class. Otherwise every file that includes lend would
+// compile the class's table, and through that a whole batcher and scheduler.
 
 namespace lend::detail::batching {
 
@@ -32,7 +35,7 @@ struct Trouble {
 /// One caller. It is in the line's queue, then in a batch, until it is done.
 class Call : public Waiter {
 public:
-    void interrupt(Errc why) noexcept final;
+    void interrupt(Errc why) noexcept final { leave_line(why); }
 
 protected:
     Call(Line& line, Lock& lock) noexcept : Waiter(lock, nullptr), line_(line) {}
@@ -47,6 +50,8 @@ private:
 
     /// A reply tells of something that has happened.
     [[nodiscard]] bool stands() const noexcept final { return true; }
+
+    void leave_line(Errc why) noexcept;
 
     Line& line_;
     Runner* runner_ = nullptr;  // which may be gone, once this is done
@@ -95,7 +100,8 @@ private:
         return true;
     }
 
-    void departed(bool finished) noexcept override;
+    void departed(bool finished) noexcept override { report_end(finished); }
+    void report_end(bool finished) noexcept;
 
     const std::shared_ptr<Line> line_;
     std::vector<Seat> seats_;

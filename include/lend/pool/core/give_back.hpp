@@ -51,35 +51,27 @@ private:
         if (!is_locked) {
             if (state.is_inherited) return;
             if (state.observer) state.tell_of_return(slot);
-            if (!state.resets) {
-                verdict = state.ask_reusable(slot);  // else it follows the reset
-            } else if (state.reset_at_once(slot)) {
-                return after_reset(state, slot);
-            }
+            // `reusable` follows the reset.
+            if (!state.resets || state.reset_at_once(slot)) verdict = state.ask_reusable(slot);
             state.lock.lock();
         }
         Loop* const loop = current_loop();
         if (state.is_bare_at(loop))
             return take_back<true>(Locked::adopt(state.lock), state, slot, verdict, loop);
-        take_back<false>(Locked::adopt(state.lock), state, slot, verdict, loop, state.resets);
-    }
-
-    [[gnu::noinline]] static void after_reset(State& state, Slot& slot) noexcept {
-        const DropReason verdict = state.ask_reusable(slot);
-        take_back<false>(Locked(state.lock), state, slot, verdict, current_loop());
+        take_back<false>(Locked::adopt(state.lock), state, slot, verdict, loop);
     }
 
     template <bool Bare>
     [[gnu::always_inline]] static void take_back(Locked locked, State& state, Slot& slot,
-                                                 DropReason verdict, Loop* loop,
-                                                 bool resets = false) noexcept {
+                                                 DropReason verdict, Loop* loop) noexcept {
         // The lease is over.
         TimePoint now = state.read_clock<Bare>(loop);
         slot.group->totals.lease_ended(slot, now);
         state.unlend<Bare>(slot, now);
 
         // A plain `reset` runs here, with the lock released. Any other is a job.
-        if (!Bare && resets && (verdict = state.reason_to_drop(slot, now)) == DropReason::none) {
+        if (!Bare && state.resets && !std::exchange(slot.lease.is_reset, false) &&
+            (verdict = state.reason_to_drop(slot, now)) == DropReason::none) {
             slot.enter(Stage::resetting);
             state.count(*slot.group, Stage::resetting, +1);
             if (state.hooks.reset.awaitable || (on_shared_thread() && !state.hooks.reset.is_brief))

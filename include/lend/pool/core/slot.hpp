@@ -74,6 +74,7 @@ struct LeaseRecord {
     std::atomic<Delivery> delivery{Delivery::pending};
     bool is_unsettled = false;  // it ended with no `give_back`, and no reset has made up for that
     bool has_failed = false;    // its holder blames the server
+    bool is_reset = false;      // on its way back, so that no reset is due
     std::uint64_t given_tag = 0;
     std::atomic<const Loop*> worked_on{nullptr};  // while the work of a `with` runs there
 };
@@ -231,8 +232,9 @@ struct SlotHook {
 
     Function<bool(Slot&)> plain;
     Function<Task<bool>(Slot&)> awaitable;
-    // lend's own awaitable reset: true if it has needed no job. It may leave an errand on the loop.
-    Function<bool(Slot&, Loop*)> at_once{};
+    // lend's own awaitable reset: true if it has needed no job. It is told whether the pool's
+    // home is the background thread.
+    Function<bool(Slot&, bool)> at_once{};
     bool blocks = false;    // it is awaitable through `blocking`, so nothing can cancel it
     bool is_brief = false;  // it is lend's own and plain, and so may run on the background thread
 };

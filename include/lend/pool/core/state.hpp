@@ -3,7 +3,6 @@
 #include <atomic>
 #include <lend/pool/core/group.hpp>
 #include <lend/task/loop/confinable_lock.hpp>
-#include <lend/task/loop/pick.hpp>
 #include <lend/task/loop/time_base.hpp>
 
 // A pool is a permit queue beside a stack of idle resources. Its permits count what can be lent
@@ -82,11 +81,9 @@ public:
     /// False if the reset is still to be done. It always is after a lease that has gone wrong.
     [[nodiscard]] bool reset_at_once(Slot& slot) const noexcept {
         if (!hooks.reset.at_once || slot.lease.is_unsettled || slot.lease.has_failed) return false;
-        // A guest ends too soon for an errand, and no thread is to be started for one.
-        Loop* loop = current_loop();
-        if (loop == nullptr || loop->is_guest)
-            loop = is_home_shared_.load(std::memory_order_relaxed) ? background_loop() : nullptr;
-        return hooks.reset.at_once(slot, loop);
+        slot.lease.is_reset =
+            hooks.reset.at_once(slot, is_home_shared_.load(std::memory_order_relaxed));
+        return slot.lease.is_reset;
     }
 
     /// The grant has reached its caller.

@@ -30,6 +30,7 @@ public:
     template <class D>
     Awaiter(Chain& chain, D&& description)
         : chain_(chain), operation_(std::forward<D>(description)) {}
+    LEND_DETAIL_INLINE_IN_COROUTINE ~Awaiter() = default;
 
     // Starting before the task has suspended is safe: a wake only posts to this very thread.
     [[nodiscard]] LEND_DETAIL_INLINE_IN_COROUTINE bool await_ready() noexcept {
