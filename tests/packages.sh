@@ -47,6 +47,7 @@ has_package() {
         libasio-dev) has_header asio/version.hpp 'ASIO_VERSION >= 102200' ;;
         libhiredis-dev) has_header hiredis/read.h ;;
         libpoco-dev) has_header Poco/ObjectPool.h ;;
+        libpqxx-dev) has_header pqxx/version ;;
         libsqlite3-dev) has_header sqlite3.h ;;
         libssl-dev) has_header openssl/ssl.h ;;
         libuv1-dev) has_header uv.h ;;
