@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <lend/pool/work/with.hpp>
 #include <tuple>
 #include <type_traits>
@@ -89,14 +90,18 @@ public:
                 std::forward<Judge>(judge)};
     }
 
-    // Only to explain a mistake.
+    // Only to explain a mistake. Without a body, GCC would add an error of its own.
 #define LEND_DETAIL_WANTS_LEASE \
     LEND_DETAIL_UNAVAILABLE("the work of with takes the Resource&; with itself ends the Lease")
     template <WorkOnLease<Resource> Work>
-    LEND_DETAIL_WANTS_LEASE Mistaken<Work> with(const Key&..., Work&&, auto&&...) const;
+    LEND_DETAIL_WANTS_LEASE Mistaken<Work> with(const Key&..., Work&&, auto&&...) const {
+        std::terminate();
+    }
     template <WorkOnLease<Resource> Work>
     LEND_DETAIL_WANTS_LEASE Mistaken<Work> with(const Key&..., AcquireOptions, Work&&,
-                                                auto&&...) const;
+                                                auto&&...) const {
+        std::terminate();
+    }
 #undef LEND_DETAIL_WANTS_LEASE
 
 private:
