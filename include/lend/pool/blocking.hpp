@@ -19,13 +19,15 @@ struct BlockingThreads : HelperThreads {
 };
 
 /// Copies share the one callable, and its share of the threads.
-template <class F>
+template <class F, bool IsFragile>
 class Blocking {
     template <class... Args>
     using ResultOf = std::remove_cvref_t<BoxedResult<F, Args...>>;
 
 public:
     using Blocked = F;
+    /// A hook is not made inside `co_await`, so only what is awaited refuses this.
+    static constexpr bool wraps_fragile_callable = IsFragile;
 
     explicit Blocking(F f) : shared_(std::make_shared<Shared>(std::move(f))) {}
 
@@ -61,10 +63,12 @@ private:
 /// Makes a plain hook awaitable: `f` runs on a helper thread, for up to 64 resources at once. So it
 /// blocks no executor, and limits answer its caller. Nothing interrupts `f` itself, which keeps its
 /// slot until it returns.
-template <std::move_constructible F>
-[[nodiscard]] detail::Blocking<F> blocking(F f) {
-    detail::require_callable(f, "blocking");
-    return detail::Blocking<F>(std::move(f));
+template <class F>
+    requires std::move_constructible<std::decay_t<F>>
+[[nodiscard]] detail::Blocking<std::decay_t<F>, detail::FragileCallable<F>> blocking(F&& f) {
+    std::decay_t<F> kept = std::forward<F>(f);
+    detail::require_callable(kept, "blocking");
+    return detail::Blocking<std::decay_t<F>, detail::FragileCallable<F>>(std::move(kept));
 }
 
 }  // namespace lend

@@ -90,17 +90,18 @@ public:
                 std::forward<Judge>(judge)};
     }
 
-    // Only to explain a mistake. Without a body, GCC would add an error of its own.
-#define LEND_DETAIL_WANTS_LEASE \
-    LEND_DETAIL_UNAVAILABLE("the work of with takes the Resource&; with itself ends the Lease")
+    // Only to explain a mistake.
+#define LEND_DETAIL_WANTS_LEASE                                                              \
+    static_assert(WorkOn<Work, Resource>,                                                    \
+                  "lend: the work of with takes the Resource&; with itself ends the Lease"); \
+    std::terminate()
     template <WorkOnLease<Resource> Work>
-    LEND_DETAIL_WANTS_LEASE Mistaken<Work> with(const Key&..., Work&&, auto&&...) const {
-        std::terminate();
+    Mistaken<Work> with(const Key&..., Work&&, auto&&...) const {
+        LEND_DETAIL_WANTS_LEASE;
     }
     template <WorkOnLease<Resource> Work>
-    LEND_DETAIL_WANTS_LEASE Mistaken<Work> with(const Key&..., AcquireOptions, Work&&,
-                                                auto&&...) const {
-        std::terminate();
+    Mistaken<Work> with(const Key&..., AcquireOptions, Work&&, auto&&...) const {
+        LEND_DETAIL_WANTS_LEASE;
     }
 #undef LEND_DETAIL_WANTS_LEASE
 

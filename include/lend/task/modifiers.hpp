@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <exception>
 #include <lend/base/support/function.hpp>
 #include <lend/task/chain/deadline.hpp>
 #include <lend/task/chain/limit.hpp>
@@ -73,18 +74,22 @@ public:
     }
 
     // Only to explain a mistake: these are what the `Result` of a wait has.
-#define LEND_DETAIL_NOT_AWAITED \
-    LEND_DETAIL_UNAVAILABLE("this has not been awaited; write co_await before the call")
+#define LEND_DETAIL_NOT_AWAITED                                                       \
+    static_assert(!GivesResult<D>,                                                    \
+                  "lend: this has not been awaited; write co_await before the call"); \
+    std::terminate()
+    // clang-format off
     template <GivesResult D = Self>
-    LEND_DETAIL_NOT_AWAITED explicit operator bool() const;
+    explicit operator bool() const { LEND_DETAIL_NOT_AWAITED; }
     template <GivesResult D = Self>
-    LEND_DETAIL_NOT_AWAITED typename D::Value::value_type* operator->() const;
+    typename D::Value::value_type* operator->() const { LEND_DETAIL_NOT_AWAITED; }
     template <GivesResult D = Self>
-    LEND_DETAIL_NOT_AWAITED auto operator*() const -> decltype(*std::declval<typename D::Value>());
+    decltype(*std::declval<typename D::Value>()) operator*() const { LEND_DETAIL_NOT_AWAITED; }
     template <GivesResult D = Self>
-    LEND_DETAIL_NOT_AWAITED typename D::Value::value_type value() const;
+    typename D::Value::value_type value() const { LEND_DETAIL_NOT_AWAITED; }
     template <GivesResult D = Self>
-    LEND_DETAIL_NOT_AWAITED typename D::Value::error_type error() const;
+    typename D::Value::error_type error() const { LEND_DETAIL_NOT_AWAITED; }
+    // clang-format on
 #undef LEND_DETAIL_NOT_AWAITED
 
 protected:

@@ -75,6 +75,14 @@ lend::Task<> use(lend::Pool<int> pool, [[maybe_unused]] std::string text) {
 #elif defined(TEMPORARY_ITEM)
     lend::Channel<Name> channel(1);
     auto sent = co_await channel.send(Name{text});
+#elif defined(TEMPORARY_BLOCKING)
+    auto size = co_await pool.with(lend::blocking([text](int&) { return text.size(); }));
+#elif defined(NAMED_BLOCKING)
+    const auto work = [text](int&) { return text.size(); };
+    const auto wrapped = lend::blocking([text](int&) { return text.size(); });
+    auto size = co_await pool.with(lend::blocking(work));
+    size = co_await pool.with(wrapped);
+    pool = lend::Pool<int>::of(1, lend::blocking([text] { return std::stoi(text); }));
 #elif defined(TEMPORARY)
     co_await lend::scope([text](lend::Scope&) -> lend::Task<> { co_return; });
 #endif

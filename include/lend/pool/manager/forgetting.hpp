@@ -12,7 +12,8 @@ class ForgettingFinder {
 public:
     static constexpr std::ptrdiff_t leases = 100;
     static constexpr const char* remark =
-        "its first 100 leases have all ended without give_back(), so each has cost an open";
+        "its first 100 leases have all ended without give_back() or with failed work, so each has "
+        "cost an open";
 
     explicit ForgettingFinder(const Inventory& inventory) noexcept : inventory_(inventory) {}
 

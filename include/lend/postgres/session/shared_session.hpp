@@ -194,7 +194,7 @@ public:
         co_return true;
     }
 
-    /// The same where that needs no wait, as it seldom does. Otherwise false. It spares the lease a
+    /// The same in the usual case, which needs no wait; false in any other. It spares the lease a
     /// trip to the pool's home, which may be on another thread.
     [[nodiscard]] static bool reset_at_once(const Self& self, bool whole, Loop* loop) noexcept try {
         if (!self || (whole && loop == nullptr)) return false;
@@ -353,7 +353,7 @@ private:
     }
 
     /// A waiter on this loop gets one turn to take the reset along, which saves a write. Whoever
-    /// comes a little later saves at least the reset's round trip.
+    /// comes within 10 ms saves at least the reset's round trip. Then `~LooseEnd` sends the rest.
     static Task<> send_reset(LooseEnd end) {
         this_threads_loop()->gives_way = true;  // the borrower may be on another loop of the host's
         co_await yield();

@@ -18,12 +18,16 @@ template <class T>
 concept FragileAggregate = destroys_temporaries_twice && !std::is_reference_v<T> &&
                            std::is_aggregate_v<T> && !std::is_trivially_destructible_v<T>;
 
-/// A lambda with captures cannot be assigned.
+/// A lambda with captures cannot be assigned. A wrapper says whether it was made from one.
+template <class F>
+concept FragileCallable =
+    destroys_temporaries_twice && !std::is_reference_v<F> && !std::is_trivially_destructible_v<F> &&
+    (!std::is_move_assignable_v<F> || std::is_aggregate_v<F> ||
+     requires { requires F::wraps_fragile_callable; });
+
 template <class F>
 constexpr void refuse_fragile_temporary() noexcept {
-    static_assert(!destroys_temporaries_twice || std::is_reference_v<F> ||
-                      std::is_trivially_destructible_v<F> ||
-                      (std::is_move_assignable_v<F> && !std::is_aggregate_v<F>),
+    static_assert(!FragileCallable<F>,
                   "lend: this GCC destroys a temporary lambda's captures twice inside co_await. "
                   "Capture by reference, pass the values as arguments, or name the lambda and "
                   "pass it without std::move (std::ref if it is move-only)");
