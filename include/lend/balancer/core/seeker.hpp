@@ -8,11 +8,16 @@ namespace lend::detail::balance {
 
 struct Member;
 
+/// A base, so that they are there before the `Caller` that points to them.
+struct SeekerOptions {
+    const AcquireOptions asked;
+};
+
 /// A caller as its balancer sees it. The balancer's lock guards it while it waits.
 ///
 /// It waits in the lobby, or is *sent* to a member that has room. If no resource is ready there it
 /// *visits*: a second `Caller` waits in that pool for it, while this one sleeps.
-struct Seeker : Caller, Link<Member>, Link<Seeker> {
+struct Seeker : SeekerOptions, Caller, Link<Member>, Link<Seeker> {
     /// When the balancer next looks at a visit.
     struct Look : detail::Deadlined {
         Seeker* seeker;
@@ -27,8 +32,8 @@ struct Seeker : Caller, Link<Member>, Link<Seeker> {
 
     Seeker(Lock& lock, Desk& desk, const AcquireOptions& its_options, Place its_place,
            const State* its_avoided) noexcept
-        : Caller(lock, desk, nullptr, nullptr, its_place, Where::outside, &asked),
-          asked(its_options),
+        : SeekerOptions{its_options},
+          Caller(lock, desk, nullptr, nullptr, its_place, Where::outside, &asked),
           avoided(its_avoided) {}
 
     [[nodiscard]] bool is_urgent() const noexcept { return asked.priority > 0; }
@@ -43,7 +48,6 @@ struct Seeker : Caller, Link<Member>, Link<Seeker> {
         due = after(since, left(came, deadline.from(came)));
     }
 
-    const AcquireOptions asked;
     const State* const avoided;  // a pool in which its work has failed
     const Chain* task = nullptr;
     Deadline deadline;      // all its limits, once it has to wait
