@@ -66,6 +66,18 @@ TEST_CASE("when all members refuse not every caller tries them all") {
     });
 }
 
+TEST_CASE("a queue behind long leases is not emptied into a member that is known to fail") {
+    on_a_farm([](Farm& farm) -> Task<> {
+        farm.add_many(2, {.maximum = 2});
+        farm[0] = {.use = [] { return 100us; }, .fails = [] { return true; }};
+        co_await farm.send(500, 20ms);
+        farm[1].use = [&farm] { return farm[1].requests <= 2 ? 30s : 10ms; };
+        farm.limit = 1min;
+        co_await farm.send(1000, 20ms);
+        CHECK(farm.failures < 10);
+    });
+}
+
 TEST_CASE("a member that fails its test gets no caller from the first on") {
     enum class Way { says_no, throws, hangs };
     const Way way = GENERATE(Way::says_no, Way::throws, Way::hangs);

@@ -156,8 +156,10 @@ private:
         using Blame = FailureRecord::Blame;
         const Blame blame = member.record.note_failure(usual_failures_);
         if (!member.vitals.fails_fast && blame == Blame::everyones) return pass(member, stamp);
-        if (!member.vitals.fails_fast && blame == Blame::unclear && !member.is_silent &&
-            !member.has_failed_a_run)
+        // Or else, while long leases held the others, a suspect's trial would take the whole queue.
+        const bool is_presumed_bad = member.is_silent || member.has_failed_a_run ||
+                                     (stamp.was_trial && member.record.is_suspect());
+        if (!member.vitals.fails_fast && blame == Blame::unclear && !is_presumed_bad)
             return note_unserved(member, stamp);
         // A trial has paid for its first lease in advance.
         if (member.credit == unlimited ||
