@@ -46,6 +46,20 @@ TEST_CASE("new counts apply at once and waiters and totals stay") {
         });
 }
 
+TEST_CASE("a lower max_idle applies though a caller waits for a check") {
+    on_either_pool({}, "C", [](const EitherPool& pool, Script& script) -> Task<> {
+        co_await pool.crowd(3, 1ms);
+        co_await sleep(2s);
+        script.check.time = 10ms;
+        const auto lower = [&] {
+            pool->reconfigure([](PoolOptions& o) { o.max_idle = 1; });
+            CHECK(pool->idle_count() == 1);
+        };
+        co_await all(pool.crowd(1, 1ms), after(500us, lower));
+        CHECK(script.alive == 1);
+    });
+}
+
 TEST_CASE("a new leak_after and shed_after see the leases and the queue that are there") {
     on_either_pool({.maximum = 1}, "w", [](const EitherPool& pool, Script& script) -> Task<> {
         const auto held = co_await pool.acquire();

@@ -97,6 +97,9 @@ private:
     void plan(Group& group) noexcept {
         admission_.note_reserve(group);
         group.idle_to_check = lend_idle(group);
+        // Where `max_idle` has been lowered, the rest go as soon as no waiter needs them.
+        while (group.idle.size() > options_.max_idle && group.wants().any <= group.checks.supply())
+            inventory_.drop_idle(group.idle.front(), DropReason::max_idle);
         const std::ptrdiff_t fresh_waiters = group.order.fresh_waiters();
         admission_.refuse_if_unavailable(group);
         begin_opens(group);

@@ -43,8 +43,6 @@ inline void apply_options(Manager& pool, PoolOptions next) noexcept {
         group.breaker.end_pause_by(after(now, options.max_backoff));
         if (has_new_spares) group.spare_limits = {};
         if (!was_shedding) group.shedder = {};
-        while (group.idle.size() > options.max_idle && group.wants().any == 0)
-            inventory.drop_idle(group.idle.front(), DropReason::max_idle);
     }
     for (Slot& slot : inventory.slots) {
         if (slot.stage() == Stage::opening || slot.stage() == Stage::closing) continue;
