@@ -244,7 +244,9 @@ inline Task<> ask_without_end() {
                    (other.key == regular.key || (own <= 0 && other.asked.priority > 0));
         });
     };
-    const auto bound = 3 * std::ssize(regulars) * (10ms + options.min_lifetime.to_chrono());
+    // A tenant that pays off a debt does so only in its key's turns.
+    const int rounds = keys == 1 ? 3 : 5;
+    const auto bound = rounds * std::ssize(regulars) * (10ms + options.min_lifetime.to_chrono());
     const auto keep_asking = [&](const Regular& regular) -> Task<> {
         const Duration limit = std::min(regular.limit, is_outranked(regular) ? forever : bound);
         for (;;) {
