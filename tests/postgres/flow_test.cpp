@@ -162,8 +162,12 @@ TEST_CASE("a flow that fails or is cancelled stores nothing, and its connection 
     CHECK(
         mentions(refusal_of(stream("SELECT 1 / (9999 - n) FROM generate_series(1, 9999) n", drop)),
                  "division"));
-    CHECK(mentions(refusal_of(stream("COPY t FROM STDIN", drop)), "no COPY"));
+    // The server asks for data, and fails before it has read any.
+    run(server.ask("CREATE VIEW v AS SELECT n FROM t"));
+    CHECK(mentions(refusal_of(copy_in("COPY v FROM STDIN;", bad_row)), "cannot copy to view"));
+    CHECK(mentions(refusal_of(copy_out("COPY t TO STDOUT; DELETE FROM t", drop)), "multiple"));
     CHECK(pool.stats().opened == 1);
+    CHECK(mentions(refusal_of(stream("COPY t FROM STDIN", drop)), "no COPY"));
 }
 
 TEST_CASE("a flow whose server dies is a lost connection, and never a short result") {

@@ -73,12 +73,11 @@ Task<pg::Result<YieldOf<F, const Args&...>>> call_back(F& f, const Args&... args
 class Flow {
 public:
     Flow(Session& session, const Command& command)
-        : session_(session), wire_(session.wire()), command_(command) {
-        wire_.send_flowing(command.sql.c_str(), command.values);
-    }
+        : session_(session), wire_(session.wire()), command_(command) {}
 
     template <class OnRows>
     Task<pg::Result<std::size_t>> stream(OnRows& on_rows) {
+        wire_.send_flowing(command_.sql.c_str(), command_.values);
         const auto dates = session_.calendar().style();
         std::size_t count = 0;
         Owned<PGresult> last;
@@ -92,6 +91,8 @@ public:
             const pg::Result<void> taken = co_await pq::call_back(on_rows, rows);
             if (!taken) co_return fail(taken.error());
         }
+        // Its Sync may or may not be answered.
+        if (PQresultStatus(last.get()) == PGRES_COPY_IN) wire_.sever();
         if (last && flows(last.get()))
             co_return fail(misuse("stream takes no COPY; use copy_out or copy_in"));
         const pg::Result<std::size_t> ended = co_await finish(std::move(last));
@@ -100,7 +101,7 @@ public:
 
     template <class Take>
     Task<pg::Result<std::size_t>> copy_out(Take& sink) {
-        Owned<PGresult> first = co_await first_result();
+        Owned<PGresult> first = co_await begin_copy();
         if (PQresultStatus(first.get()) != PGRES_COPY_OUT)
             co_return co_await refuse(std::move(first), "copy_out takes a COPY ... TO STDOUT");
         std::string part;
@@ -117,7 +118,7 @@ public:
 
     template <class Give>
     Task<pg::Result<std::size_t>> copy_in(Give& source) {
-        Owned<PGresult> first = co_await first_result();
+        Owned<PGresult> first = co_await begin_copy();
         if (PQresultStatus(first.get()) != PGRES_COPY_IN)
             co_return co_await refuse(std::move(first), "copy_in takes a COPY ... FROM STDIN");
         wire_.is_copying_in = true;
@@ -202,8 +203,9 @@ private:
         while (!wire_.flush()) co_await wire_.await_input();
     }
 
-    /// Null if the connection is lost.
-    Task<Owned<PGresult>> first_result() {
+    /// Sends the COPY, and gives its first result: null if the connection is lost.
+    Task<Owned<PGresult>> begin_copy() {
+        wire_.send_copy(command_.sql.c_str());
         for (wire_.flush(); !wire_.is_lost(); wire_.flush()) {
             if (PQisBusy(wire_.get()) == 0) co_return Owned<PGresult>(PQgetResult(wire_.get()));
             co_await wire_.await_input();
@@ -249,6 +251,11 @@ public:
 
 private:
     Task<pg::Result<std::size_t>> run(Session& session) {
+        // A simple query would run several statements.
+        if (Kind != FlowKind::stream && command_.sql.find(';') != std::string::npos) {
+            const Reply parsed = co_await session.wire().parse(command_.sql.c_str());
+            if (!parsed) co_return fail(parsed.error());
+        }
         Flow flow(session, command_);
         if constexpr (Kind == FlowKind::stream) co_return co_await flow.stream(callback_);
         if constexpr (Kind == FlowKind::copy_out) co_return co_await flow.copy_out(callback_);

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cassert>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -98,12 +97,25 @@ public:
             PQsetSingleRowMode(get()) != 0;  // so that its rows are dropped as they come
     }
 
-    /// Sends a statement whose rows or COPY its sender reads from libpq itself, and then leaves the
-    /// rest to `hear` and `exchange`. It must be idle. Whatever the sender leaves is dropped.
+    /// Sends a statement whose rows its sender reads from libpq itself, and then leaves the rest to
+    /// `hear` and `exchange`. It must be idle. Whatever the sender leaves is dropped.
     void send_flowing(const char* sql, const Parameters& values) {
         queue(Part::alone, sql, values);
         is_row_by_row_ = PQsetSingleRowMode(get()) != 0;
         is_awaited_ = true;
+    }
+
+    /// The same for a COPY, as a simple query. Otherwise libpq would send two Syncs, and a server
+    /// that fails before it reads any data would answer both.
+    void send_copy(const char* sql) {
+        send_script(sql);
+        is_awaited_ = true;
+    }
+
+    /// Fails unless `sql` is one statement, and runs nothing.
+    Task<Reply> parse(const char* sql) {
+        queue_prepare(Part::statement, "", sql, Parameters());
+        return reply_after(exchange());
     }
 
     void hear(Owned<PGresult> result) { record(Part::alone, std::move(result)); }
@@ -296,7 +308,7 @@ private:
             const bool is_sync = expected_.front() >= Part::sync;
             // A command's results end with a null, and a Sync's with its own.
             if (result ? PQresultStatus(result.get()) == PGRES_PIPELINE_SYNC : !is_sync) {
-                assert(is_sync == (result != nullptr));
+                if (result && !is_sync) return lose(Errors::lost("its answers are out of step"));
                 ++edition_;
                 last_answered_ = expected_.front();
                 expected_.pop_front();
