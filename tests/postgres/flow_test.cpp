@@ -166,8 +166,10 @@ TEST_CASE("a flow that fails or is cancelled stores nothing, and its connection 
     run(server.ask("CREATE VIEW v AS SELECT n FROM t"));
     CHECK(mentions(refusal_of(copy_in("COPY v FROM STDIN;", bad_row)), "cannot copy to view"));
     CHECK(mentions(refusal_of(copy_out("COPY t TO STDOUT; DELETE FROM t", drop)), "multiple"));
+    CHECK(
+        mentions(refusal_of(copy_out("COPY (SELECT ';--') TO STDOUT; COMMIT", drop)), "multiple"));
+    CHECK(mentions(refusal_of(stream("/* all */ copy t FROM STDIN", drop)), "no COPY"));
     CHECK(pool.stats().opened == 1);
-    CHECK(mentions(refusal_of(stream("COPY t FROM STDIN", drop)), "no COPY"));
 }
 
 TEST_CASE("a flow whose server dies is a lost connection, and never a short result") {

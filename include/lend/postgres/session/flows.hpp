@@ -77,6 +77,10 @@ public:
 
     template <class OnRows>
     Task<pg::Result<std::size_t>> stream(OnRows& on_rows) {
+        if (begins_with(command_.sql, {"copy"})) {
+            co_await session_.spoil_transaction();
+            co_return fail(misuse("stream takes no COPY; use copy_out or copy_in"));
+        }
         wire_.send_flowing(command_.sql.c_str(), command_.values);
         const auto dates = session_.calendar().style();
         std::size_t count = 0;
@@ -91,19 +95,15 @@ public:
             const pg::Result<void> taken = co_await pq::call_back(on_rows, rows);
             if (!taken) co_return fail(taken.error());
         }
-        // Its Sync may or may not be answered.
-        if (PQresultStatus(last.get()) == PGRES_COPY_IN) wire_.sever();
-        if (last && flows(last.get()))
-            co_return fail(misuse("stream takes no COPY; use copy_out or copy_in"));
         const pg::Result<std::size_t> ended = co_await finish(std::move(last));
         co_return ended ? count : ended;
     }
 
     template <class Take>
     Task<pg::Result<std::size_t>> copy_out(Take& sink) {
-        Owned<PGresult> first = co_await begin_copy();
-        if (PQresultStatus(first.get()) != PGRES_COPY_OUT)
-            co_return co_await refuse(std::move(first), "copy_out takes a COPY ... TO STDOUT");
+        const pg::Result<void> begun =
+            co_await begin_copy(PGRES_COPY_OUT, "copy_out takes a COPY ... TO STDOUT");
+        if (!begun) co_return fail(begun.error());
         std::string part;
         for (bool has_ended = false; !has_ended && !wire_.is_lost(); part.clear()) {
             has_ended = gather_lines(part);
@@ -118,9 +118,9 @@ public:
 
     template <class Give>
     Task<pg::Result<std::size_t>> copy_in(Give& source) {
-        Owned<PGresult> first = co_await begin_copy();
-        if (PQresultStatus(first.get()) != PGRES_COPY_IN)
-            co_return co_await refuse(std::move(first), "copy_in takes a COPY ... FROM STDIN");
+        const pg::Result<void> begun =
+            co_await begin_copy(PGRES_COPY_IN, "copy_in takes a COPY ... FROM STDIN");
+        if (!begun) co_return fail(begun.error());
         wire_.is_copying_in = true;
         std::string part;
         for (bool has_ended = false; !has_ended && !wire_.is_lost();) {
@@ -203,20 +203,26 @@ private:
         while (!wire_.flush()) co_await wire_.await_input();
     }
 
-    /// Sends the COPY, and gives its first result: null if the connection is lost.
-    Task<Owned<PGresult>> begin_copy() {
-        wire_.send_copy(command_.sql.c_str());
-        for (wire_.flush(); !wire_.is_lost(); wire_.flush()) {
-            if (PQisBusy(wire_.get()) == 0) co_return Owned<PGresult>(PQgetResult(wire_.get()));
-            co_await wire_.await_input();
+    /// Sends the COPY, and waits until its data may flow. `usage` is for a statement of another
+    /// kind.
+    Task<pg::Result<void>> begin_copy(ExecStatusType direction, const char* usage) {
+        // A simple query would run every statement in the text, but the server parses only one.
+        const std::string& sql = command_.sql;
+        if (sql.find_first_not_of("; \t\r\n", sql.find(';')) != std::string::npos) {
+            const Reply parsed = co_await wire_.parse(sql.c_str());
+            if (!parsed) co_return fail(parsed.error());
         }
-        co_return nullptr;
-    }
+        wire_.send_copy(sql.c_str());
+        for (wire_.flush(); !wire_.is_lost() && PQisBusy(wire_.get()) != 0; wire_.flush())
+            co_await wire_.await_input();
+        if (wire_.is_lost()) co_return fail(wire_.loss());
 
-    /// For a `first` result that is not the one that was wanted.
-    Task<pg::Result<std::size_t>> refuse(Owned<PGresult> first, const char* words) {
-        if (PQresultStatus(first.get()) != PGRES_FATAL_ERROR) co_return fail(misuse(words));
-        co_return co_await finish(std::move(first));
+        Owned<PGresult> first(PQgetResult(wire_.get()));
+        const ExecStatusType status = PQresultStatus(first.get());
+        if (status == direction) co_return {};
+        if (status != PGRES_FATAL_ERROR) co_return fail(misuse(usage));
+        const pg::Result<std::size_t> ended = co_await finish(std::move(first));
+        co_return fail(ended.error());
     }
 
     /// `last` is the statement's own result, if that has been taken from libpq.
@@ -251,11 +257,6 @@ public:
 
 private:
     Task<pg::Result<std::size_t>> run(Session& session) {
-        // A simple query would run several statements.
-        if (Kind != FlowKind::stream && command_.sql.find(';') != std::string::npos) {
-            const Reply parsed = co_await session.wire().parse(command_.sql.c_str());
-            if (!parsed) co_return fail(parsed.error());
-        }
         Flow flow(session, command_);
         if constexpr (Kind == FlowKind::stream) co_return co_await flow.stream(callback_);
         if constexpr (Kind == FlowKind::copy_out) co_return co_await flow.copy_out(callback_);
