@@ -333,4 +333,19 @@ TEST_CASE("cancel_on takes any stop token and lets go of it when the wait ends")
     }
 }
 
+TEST_CASE("a task that computes between its yields leaves turns for the host") {
+    EventLoop loop;
+    int steps = 0;
+    const auto compute = [&steps]() -> Task<> {
+        for (; steps < 3; ++steps) {
+            std::this_thread::sleep_for(2 * detail::longest_tick);
+            co_await yield();
+        }
+    };
+    const Ticket ticket = loop.home->start(compute(), [] {});
+    loop.home->turn();
+    CHECK(steps == 0);
+    loop.run_until([&] { return steps == 3; });
+}
+
 }  // namespace lend::test::host_rules

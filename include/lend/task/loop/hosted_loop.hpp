@@ -40,9 +40,11 @@ protected:
         stop_sleeping();
         if (unwinds) ask_to_leave(Ending::destroyed);
         expire_timers();
-        // Bounded, so that the host's own work gets its turn.
+        // Bounded in work and in time, so that the host's own work gets its turn.
         gives_way = false;
-        for (int ran = 0; ran < 128 && has_ready() && !gives_way;) ran += run_ready();
+        const TimePoint late = coarse_now() + std::chrono::milliseconds(1);
+        for (int ran = run_ready(); ran < 128 && has_ready() && !gives_way && coarse_now() < late;)
+            ran += run_ready();
         expire_timers();
         Driving::active() = outer;
 
