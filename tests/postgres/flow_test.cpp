@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <stop_token>
+#include <thread>
 
 #include "postgres/server.hpp"
 
@@ -194,6 +195,60 @@ TEST_CASE("a flow whose server dies is a lost connection, and never a short resu
         CAPTURE(kind, count.error().message());
         CHECK((count.error().is_connection_lost() && !db.is_clean()));
     }
+}
+
+TEST_CASE("work whose flow has begun is not run again as if its connection had been stale") {
+    const Server server;
+    run(server.ask("CREATE TABLE t (n int)"));
+    const pg::Pool pool = pg::pool(server.conninfo, {.maximum = 1});
+    // From a thread, since a statement of the work's own would leave its outcome unknown.
+    const auto kill = [&server] {
+        const char* const sql =
+            "SELECT count(pg_terminate_backend(pid, 5000)) FROM pg_stat_activity WHERE datname = "
+            "current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'";
+        std::thread([&] { run(server.ask(sql)); }).join();
+    };
+    int rows_given = 0;  // outside the work, as the position of a file is
+    const auto give = [&]() -> std::string {
+        if (rows_given == 2) kill();
+        return ++rows_given <= 4 ? "1\n" : "";
+    };
+    const auto import = [&](pg::Connection& db) { return db.copy_in("COPY t FROM STDIN", give); };
+    run(borrow(pool, list_t));
+    const Count count = run(pool.with(import, &pg::Error::is_connection_lost));
+    CHECK((!count && count.error().is_connection_lost()));
+    CHECK(run(server.ask<int>("SELECT count(*) FROM t")) == 0);
+
+    // One that dies before its flow begins was stale, whatever an earlier borrower did with it.
+    rows_given = 3;
+    CHECK(run(pool.with(import)).value() == 1);
+    rows_given = 3;
+    bool is_first_run = true;
+    const auto import_late = [&](pg::Connection& db) {
+        if (std::exchange(is_first_run, false)) kill();
+        return import(db);
+    };
+    CHECK(run(pool.with(import_late, &pg::Error::is_connection_lost)).value() == 1);
+}
+
+TEST_CASE("an import lets other tasks run after each part, though its server keeps up") {
+    on_a_connection([](const Server&, pg::Connection& db) -> Task<> {
+        co_await must(db, "CREATE TABLE t (s text)");
+        int parts = 0;
+        int most_in_a_row = 0;
+        const auto give = [&parts] {
+            std::this_thread::sleep_for(2ms);
+            return ++parts <= 20 ? std::string(65'535, 'x') + '\n' : "";
+        };
+        const auto watch = [&]() -> Task<> {
+            for (int seen = 0; seen <= 20; seen = parts) {
+                co_await yield();
+                most_in_a_row = std::max(most_in_a_row, parts - seen);
+            }
+        };
+        const auto [count, nothing] = co_await all(db.copy_in("COPY t FROM STDIN", give), watch());
+        CHECK((count.value() == 20 && most_in_a_row == 1));
+    });
 }
 
 TEST_CASE("an import that ends while its server lags fails only its own savepoint") {

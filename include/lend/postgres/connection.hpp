@@ -221,6 +221,11 @@ struct detail::Use<pg::Connection> {
         const auto& session = pq::Access::session_of(connection);
         return session ? session->end_work() : nullptr;
     }
+
+    [[nodiscard]] static bool has_passed_data(pg::Connection& connection) noexcept {
+        const auto& session = pq::Access::session_of(connection);
+        return session && session->has_begun_flow();
+    }
 };
 
 namespace pg {

@@ -85,7 +85,8 @@ public:
     [[nodiscard]] Result<std::vector<std::tuple<Ts...>>> as() const {
         if (columns() != sizeof...(Ts)) {
             return fail(Error("the rows have " + std::to_string(columns()) +
-                              " columns, and are read as " + std::to_string(sizeof...(Ts))));
+                              (columns() == 1 ? " column" : " columns") + ", and are read as " +
+                              std::to_string(sizeof...(Ts))));
         }
         if constexpr ((detail::pq::is_readable<Ts>() && ...))
             return read_all<Ts...>(std::index_sequence_for<Ts...>());

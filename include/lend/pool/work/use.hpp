@@ -19,6 +19,16 @@ concept FollowsItsUse = requires(Resource& resource) {
     { Use<Resource>::end_work(resource) } -> std::same_as<const char*>;
 };
 
+/// Whether the last work on `resource` has passed data that a second run would miss or repeat.
+template <class Resource>
+[[nodiscard]] bool has_passed_data([[maybe_unused]] Resource& resource) noexcept {
+    if constexpr (requires { Use<Resource>::has_passed_data(resource); }) {
+        return Use<Resource>::has_passed_data(resource);
+    } else {
+        return false;
+    }
+}
+
 /// Brackets the work of a `with`, and finds its effect. The chain knows of any on another resource.
 /// The resource knows of those of another library's coroutine, whose waits have chains of their
 /// own.

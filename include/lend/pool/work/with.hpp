@@ -153,7 +153,8 @@ private:
                 avoided_ = slot_of(lease).state.get();
             } else {
                 // A fresh resource has never been idle, so this cannot happen twice.
-                runs_again = had_been_idle(lease) && std::invoke(judge_, error);
+                runs_again = had_been_idle(lease) && !detail::has_passed_data(lease.resource()) &&
+                             std::invoke(judge_, error);
             }
         }
         slot_of(lease).lease.has_failed = !has_time;

@@ -69,7 +69,8 @@ Task<pg::Result<YieldOf<F, const Args&...>>> call_back(F& f, const Args&... args
 /// runs, so a slow one holds the server back.
 ///
 /// Callbacks run only before the statement's end is heard. So if one fails, the statement is one
-/// that nobody waits for, which is stopped and fails its transaction.
+/// that nobody waits for: the end of its `SharedSession::Turn` has it stopped, which fails its
+/// transaction. The same goes for a statement that turns out to be of the wrong kind.
 class Flow {
 public:
     Flow(Session& session, const Command& command)
@@ -78,7 +79,7 @@ public:
     template <class OnRows>
     Task<pg::Result<std::size_t>> stream(OnRows& on_rows) {
         if (begins_with(command_.sql, {"copy"})) {
-            co_await session_.spoil_transaction();
+            co_await session_.spoil_transaction();  // nothing was sent, so no stopper will
             co_return fail(misuse("stream takes no COPY; use copy_out or copy_in"));
         }
         wire_.send_flowing(command_.sql.c_str(), command_.values);
@@ -113,7 +114,7 @@ public:
             const pg::Result<void> taken = co_await pq::call_back(sink, bytes);
             if (!taken) co_return fail(taken.error());
         }
-        co_return co_await finish(nullptr);
+        co_return co_await finish();
     }
 
     template <class Give>
@@ -136,7 +137,7 @@ public:
             } while (!bytes.empty() && !wire_.is_lost());
         }
         if (!wire_.is_lost() && PQputCopyEnd(wire_.get(), nullptr) != 1) wire_.lose_to_libpq();
-        const pg::Result<std::size_t> count = co_await finish(nullptr);
+        const pg::Result<std::size_t> count = co_await finish();
         if (count) co_return count;
         co_return fail(Errors::at(row_in(count.error()), count.error()));
     }
@@ -157,6 +158,7 @@ private:
     }
 
     /// libpq gives each row as a result of its own. Those that have arrived are added to the first.
+    /// The result that ends the statement goes to `last`.
     [[nodiscard]] Owned<PGresult> gather_rows(Owned<PGresult>& last) const {
         Owned<PGresult> part;
         std::size_t bytes = 0;
@@ -200,6 +202,8 @@ private:
         if (PQputCopyData(wire_.get(), part.data(), static_cast<int>(part.size())) != 1)
             wire_.lose_to_libpq();
         part.clear();
+        // If the server keeps up, nothing else would suspend this task.
+        if (wire_.flush()) co_await yield();
         while (!wire_.flush()) co_await wire_.await_input();
     }
 
@@ -208,7 +212,8 @@ private:
     Task<pg::Result<void>> begin_copy(ExecStatusType direction, const char* usage) {
         // A simple query would run every statement in the text, but the server parses only one.
         const std::string& sql = command_.sql;
-        if (sql.find_first_not_of("; \t\r\n", sql.find(';')) != std::string::npos) {
+        const bool may_hold_two = sql.find_first_not_of("; \t\r\n", sql.find(';')) != sql.npos;
+        if (may_hold_two) {
             const Reply parsed = co_await wire_.parse(sql.c_str());
             if (!parsed) co_return fail(parsed.error());
         }
@@ -225,8 +230,9 @@ private:
         co_return fail(ended.error());
     }
 
-    /// `last` is the statement's own result, if that has been taken from libpq.
-    Task<pg::Result<std::size_t>> finish(Owned<PGresult> last) {
+    /// Gives the count of rows. `last` is the statement's own result, if that has been taken from
+    /// libpq.
+    Task<pg::Result<std::size_t>> finish(Owned<PGresult> last = nullptr) {
         if (last) wire_.hear(std::move(last));
         Answers answers = co_await session_.finish_alone(command_);
         if (answers.error) co_return fail(*answers.error);
@@ -257,6 +263,7 @@ public:
 
 private:
     Task<pg::Result<std::size_t>> run(Session& session) {
+        session_->note_flow();
         Flow flow(session, command_);
         if constexpr (Kind == FlowKind::stream) co_return co_await flow.stream(callback_);
         if constexpr (Kind == FlowKind::copy_out) co_return co_await flow.copy_out(callback_);

@@ -225,8 +225,12 @@ public:
 
     void begin_work() noexcept {
         work_effect_.store(nullptr, std::memory_order_release);
+        has_begun_flow_.store(false, std::memory_order_release);
         is_in_work_.store(true, std::memory_order_release);
     }
+
+    void note_flow() noexcept { has_begun_flow_ = true; }
+    [[nodiscard]] bool has_begun_flow() const noexcept { return has_begun_flow_; }
 
     [[nodiscard]] const char* end_work() noexcept {
         is_in_work_.store(false, std::memory_order_release);
@@ -428,6 +432,7 @@ private:
     Signal stopped_;
     std::atomic<const char*> work_effect_{nullptr};
     std::atomic<bool> is_in_work_{false};
+    std::atomic<bool> has_begun_flow_{false};  // in this work
     std::atomic<Level> given_up_{none};
     std::atomic<bool> has_met_conflict_{false};
     std::atomic<bool> is_entering_pool_{false};
