@@ -179,12 +179,13 @@ TEST_CASE("a flow whose server dies is a lost connection, and never a short resu
     for (int kind = 0; kind < 3; ++kind) {
         pg::Connection db = run(pg::connect(server.conninfo)).value();
         const int pid = run(first<int>(db, "SELECT pg_backend_pid()"));
-        const auto kill = [&](const auto&) {
-            return server.ask("SELECT pg_terminate_backend($1)", pid);
+        bool is_alive = true;
+        const auto take = [&](const auto&) -> Task<> {
+            if (std::exchange(is_alive, false))
+                co_await server.ask("SELECT pg_terminate_backend($1)", pid);
         };
-        const auto take = [&](const auto& part) -> Task<> { co_await kill(part); };
         const auto give = [&]() -> Task<std::string> {
-            co_await kill(0);
+            co_await take(0);
             co_return std::string(100'000, '0') + '\n';
         };
         const Count count =
