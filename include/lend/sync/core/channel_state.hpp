@@ -43,14 +43,10 @@ struct ChannelState : Pinned {
     /// Matches the oldest items, senders and receivers until none can move.
     void serve(Wakes& wakes) noexcept {
         for (;;) {
-            if (!buffer.empty() && !receivers.empty()) {
-                Receiving<T>& receiver = receivers.pop_front();
-                receiver.node.reset(&buffer.pop_front());
-                wakes.grant(receiver);
-            } else if (!senders.empty() && has_room()) {
-                Sending<T>& sender = senders.pop_front();
-                sender.hand_over();
-                wakes.grant(sender);
+            if (!receivers.empty() && try_serve(receivers.front())) {
+                wakes.grant(receivers.pop_front());
+            } else if (!senders.empty() && try_serve(senders.front())) {
+                wakes.grant(senders.pop_front());
             } else {
                 break;
             }
@@ -67,11 +63,23 @@ struct ChannelState : Pinned {
             attempt.refuse(Errc::closed);
             return true;
         }
-        queue.push_back(attempt);
-        serve(wakes);
+        queue.empty() && try_serve(attempt) ? wakes.grant(attempt) : queue.push_back(attempt);
+        if (!senders.empty() || !receivers.empty()) serve(wakes);
         if (!attempt.done() && !patient) queue.refuse(attempt, Errc::timed_out, wakes);
         if (!attempt.done()) attempt.fall_asleep();
         return attempt.done();
+    }
+
+    [[nodiscard]] bool try_serve(Receiving<T>& receiver) noexcept {
+        if (buffer.empty()) return false;
+        receiver.node.reset(&buffer.pop_front());
+        return true;
+    }
+
+    [[nodiscard]] bool try_serve(Sending<T>& sender) noexcept {
+        if (!has_room()) return false;
+        sender.hand_over();
+        return true;
     }
 
     Lock lock;  // guards all below
