@@ -8,6 +8,7 @@
 #include <lend/task/task.hpp>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 namespace lend {
 namespace detail {
@@ -26,10 +27,11 @@ class Blocking {
 
 public:
     using Blocked = F;
-    /// A hook is not made inside `co_await`, so only what is awaited refuses this.
+    /// Whether it was made from a temporary that GCC 12 may destroy twice; see fragile.hpp. That
+    /// happens only inside `co_await`, so `with` refuses such a one, and a pool's hooks accept it.
     static constexpr bool wraps_fragile_callable = IsFragile;
 
-    explicit Blocking(F f) : shared_(std::make_shared<Shared>(std::move(f))) {}
+    Blocking(std::in_place_t, F f) : shared_(std::make_shared<Shared>(std::move(f))) {}
 
     /// The arguments must outlive the task.
     template <class... Args>
@@ -68,7 +70,7 @@ template <class F>
 [[nodiscard]] detail::Blocking<std::decay_t<F>, detail::FragileCallable<F>> blocking(F&& f) {
     std::decay_t<F> kept = std::forward<F>(f);
     detail::require_callable(kept, "blocking");
-    return detail::Blocking<std::decay_t<F>, detail::FragileCallable<F>>(std::move(kept));
+    return {std::in_place, std::move(kept)};
 }
 
 }  // namespace lend

@@ -156,7 +156,8 @@ private:
         using Blame = FailureRecord::Blame;
         const Blame blame = member.record.note_failure(usual_failures_);
         if (!member.vitals.fails_fast && blame == Blame::everyones) return pass(member, stamp);
-        // Or else, while long leases held the others, a suspect's trial would take the whole queue.
+        // A failure whose blame is unclear still counts against a member with a bad record. Long
+        // leases on the others may keep it unclear, and a trial that went on would get the queue.
         const bool is_presumed_bad = member.is_silent || member.has_failed_a_run ||
                                      (stamp.was_trial && member.record.is_suspect());
         if (!member.vitals.fails_fast && blame == Blame::unclear && !is_presumed_bad)
