@@ -74,9 +74,10 @@ public:
     }
 
     // Only to explain a mistake: these are what the `Result` of a wait has.
-#define LEND_DETAIL_NOT_AWAITED                                                       \
-    static_assert(!GivesResult<D>,                                                    \
-                  "lend: this has not been awaited; write co_await before the call"); \
+#define LEND_DETAIL_NOT_AWAITED                                                                  \
+    static_assert(                                                                               \
+        !GivesResult<D>,                                                                         \
+        "lend: this has not been awaited; write co_await call(), or (co_await call()).value()"); \
     std::terminate()
     // clang-format off
     template <GivesResult D = Self>

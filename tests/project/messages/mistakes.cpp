@@ -63,6 +63,8 @@ lend::Task<> use(lend::Pool<int> pool, [[maybe_unused]] std::string text) {
     if (!pool.with([](int& number) { return number; })) co_return;
 #elif defined(UNAWAITED_VALUE)
     [[maybe_unused]] const int number = parse().value();
+#elif defined(UNAWAITED_RETURN)
+    const auto pass_on = []() -> lend::Task<lend::Result<int, ParseError>> { co_return parse(); };
 #elif defined(LEASE)
     const auto done = co_await pool.with([](lend::Lease<int>& own) { return own.resource(); });
 #elif defined(LEASE_BY_VALUE)

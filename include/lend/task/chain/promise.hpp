@@ -113,6 +113,14 @@ public:
                       "lend::Errc (for with(), from lend::PoolError)");
     }
 
+    /// Likewise.
+    template <class U>
+        requires(!std::convertible_to<U, T> && Awaitable<U>)
+    void return_value(U&&) {
+        static_assert(sizeof(U) == 0,
+                      "lend: this has not been awaited; write co_return co_await call()");
+    }
+
     T take() { return std::move(*value_); }
 
 private:
