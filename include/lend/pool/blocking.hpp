@@ -64,7 +64,7 @@ private:
 
 /// Makes a plain hook awaitable: `f` runs on a helper thread, for up to 64 resources at once. So it
 /// blocks no executor, and limits answer its caller. Nothing interrupts `f` itself, which keeps its
-/// slot until it returns.
+/// slot until it returns. It may also be the work of a `with`, whose caller then waits for `f`.
 template <class F>
     requires std::move_constructible<std::decay_t<F>>
 [[nodiscard]] detail::Blocking<std::decay_t<F>, detail::FragileCallable<F>> blocking(F&& f) {

@@ -36,6 +36,7 @@ struct ChannelState : Pinned {
         while (!buffer.empty()) delete &buffer.pop_front();
     }
 
+    /// With a capacity of 0, an item passes through the buffer to a receiver who waits.
     [[nodiscard]] bool has_room() const noexcept {
         return buffer.size() < capacity || (buffer.empty() && !receivers.empty());
     }
@@ -54,7 +55,8 @@ struct ChannelState : Pinned {
         if (closed) receivers.refuse_all(Errc::closed, wakes);
     }
 
-    /// Serves a newcomer in its turn. If that is now, it is still awake, and needs no wake.
+    /// Serves a newcomer in its turn, or refuses it if that is not now and it is not `patient`.
+    /// True if it is done: it has not fallen asleep, so its grant wakes nothing.
     template <class Attempt>
     bool join(WaitQueue<Attempt>& queue, Attempt& attempt, bool patient) noexcept {
         Wakes wakes;
@@ -63,7 +65,11 @@ struct ChannelState : Pinned {
             attempt.refuse(Errc::closed);
             return true;
         }
-        queue.empty() && try_serve(attempt) ? wakes.grant(attempt) : queue.push_back(attempt);
+        if (queue.empty() && try_serve(attempt)) {
+            wakes.grant(attempt);
+        } else {
+            queue.push_back(attempt);  // `serve` refuses a receiver if the channel is closed
+        }
         if (!senders.empty() || !receivers.empty()) serve(wakes);
         if (!attempt.done() && !patient) queue.refuse(attempt, Errc::timed_out, wakes);
         if (!attempt.done()) attempt.fall_asleep();

@@ -40,11 +40,14 @@ protected:
         stop_sleeping();
         if (unwinds) ask_to_leave(Ending::destroyed);
         expire_timers();
-        // Bounded in work and in time, so that the host's own work gets its turn.
+        // The host's own work is next after 128 pieces of ours, or at a tick of the coarse clock
+        // that is a millisecond on. Neither cuts a round of what was ready short.
         gives_way = false;
         const TimePoint late = coarse_now() + std::chrono::milliseconds(1);
-        for (int ran = run_ready(); ran < 128 && has_ready() && !gives_way && coarse_now() < late;)
+        int ran = 0;
+        do {
             ran += run_ready();
+        } while (has_ready() && !gives_way && ran < 128 && coarse_now() < late);
         expire_timers();
         Driving::active() = outer;
 
