@@ -49,8 +49,11 @@ target_precompile_headers(test_support PRIVATE support/precompiled.hpp <lend/len
 # GCC forgets diagnostic pragmas in a precompiled header. The manual's programs show that they work.
 target_compile_options(test_support PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # It compiles faster if it collects its garbage less often, and makes no function of each std::move.
-target_compile_options(test_support PUBLIC
-    "$<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1000000;-ffold-simple-inlines;-pipe>")
+set(quick_flags "")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    set(quick_flags --param=ggc-min-heapsize=1000000 -ffold-simple-inlines -pipe)
+endif()
+target_compile_options(test_support PUBLIC ${quick_flags})
 
 # Each mode is an environment that support/mode.cpp or lend itself reads.
 set(mode_epoll "LEND_BACKEND=epoll")
@@ -207,13 +210,15 @@ endif()
 
 function(lend_add_script_test name script)
     add_test(NAME "project/${name}" COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/${script}" ${ARGN})
-    set_tests_properties("project/${name}" PROPERTIES
-        TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};LEND_TEST_QUICK_BUILD=1")
+    list(JOIN quick_flags " " flags)
+    set_tests_properties("project/${name}" PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77
+        ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${flags};LEND_TEST_QUICK_BUILD=1")
 endfunction()
 
 if(LEND_TEST_COMPILER)
     include(project/linking/linking.cmake)
     separate_arguments(compile_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
+    list(APPEND compile_flags ${quick_flags})
     lend_add_script_test("the usual mistakes get a short message" project/messages/run ${compile_flags})
     lend_add_script_test("the task header links alone, and mixed back ends do not" project/linking/run
                          ${compile_flags})

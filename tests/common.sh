@@ -39,7 +39,8 @@ build() {
     build_dir=$root/build/$1
     local quick=()
     if [[ -n ${LEND_TEST_QUICK_BUILD:-} ]]; then # the script tests need no speed from what they build
-        build_dir+=-quick quick=(-DCMAKE_CXX_FLAGS=-O0 -DLEND_PRECOMPILE_EXAMPLES=ON)
+        # At -O0, GCC 12 would compile every coroutine in the headers, used or not.
+        build_dir+=-quick quick=("-DCMAKE_CXX_FLAGS=-Og ${CXXFLAGS:-}" -DLEND_PRECOMPILE_EXAMPLES=ON)
     fi
     # CMake would keep the first $CXX that it saw in this folder.
     [[ $(cat "$build_dir/compiler" 2>/dev/null) == "${CXX:-}" ]] || rm -f "$build_dir/CMakeCache.txt"
