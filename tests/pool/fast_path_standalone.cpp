@@ -87,6 +87,8 @@ TEST_CASE("try_acquire and a warm wait allocate nothing") {
 TEST_CASE("callers with a tenant or a priority allocate nothing, warm or queued") {
     const int callers = GENERATE(1, 12);
     const std::uint64_t tenants = GENERATE(3U, 1'000'000U);
+    // On a real clock, a pause of the machine puts a tenant in debt, and more are then remembered.
+    Simulator sim;
     const auto pool = Pool<int>::of({.maximum = 3, .reserved = 1}, [] { return 0; });
     std::uint64_t served = 0;
     long before = 0;
@@ -103,7 +105,7 @@ TEST_CASE("callers with a tenant or a priority allocate nothing, warm or queued"
     };
     std::vector<Task<>> tasks;
     while (std::ssize(tasks) < callers) tasks.push_back(caller());
-    run(all(std::move(tasks)));
+    sim.run(all(std::move(tasks)));
     CHECK(during == 0);
 }
 
