@@ -1,3 +1,5 @@
+#include <lend/simulator.hpp>
+
 #include <unistd.h>
 
 #include <cstdlib>
